@@ -1,0 +1,37 @@
+"""Fit each stain's four colour centres, and write `src/nephrolens/models/colors.json`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import real_data
+from train_models import unlabelled
+
+from nephrolens.stains import DYES, StainModel
+
+# Camera images are too dim, and overviews too coarse, to show the colours of a scanned slide.
+SOURCES = ["human-compartments", "glomeruli-pas-tiles", "nuclei-monuseg"]
+IMAGES_PER_SOURCE = 40
+
+
+def main():
+    rng = np.random.default_rng(0)
+    sets = {stain: [] for stain in DYES}
+    for source in SOURCES:
+        for stain, rows in real_data.index(source, "train").query("mpp <= 1").groupby("stain"):
+            sets[stain].append([real_data.image(row) for row in rows.itertuples()])
+    sets["pas"] += [list(unlabelled("human-pas").values()), list(unlabelled("rodent", "rodent_PAS_[12]*").values())]
+    centres = {}
+    for stain, groups in sets.items():
+        tissue = [[image for image in group if np.mean(image[..., 1] < 200) > 0.3] for group in groups]
+        samples = [
+            rng.choice(group[i % len(group)].reshape(-1, 3), 20_000)
+            for group in tissue
+            for i in range(IMAGES_PER_SOURCE)
+        ]
+        centres[stain] = StainModel(stain, tuple(DYES[stain].values()), ()).with_fitted_colors(samples).centres
+    Path("src/nephrolens/models/colors.json").write_text(json.dumps(centres) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Feature families, and the table that they fill."""

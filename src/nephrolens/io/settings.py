@@ -1,0 +1,54 @@
+"""Settings as a JSON file, which the widgets save and every command takes."""
+
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Any
+
+from nephrolens.errors import InputError, reading
+from nephrolens.io.atomic import read_json, write_json
+from nephrolens.options import NUCLEI_METHODS, Settings
+
+SETTINGS_FORMAT = 1
+FILE_SETTINGS = ("nuclei", "radiomics_params", "subcompartments", "model")
+
+
+def file_of(settings: Settings, name: str) -> Path | None:
+    """The file that a setting names, if it names one."""
+    value = getattr(settings, name)
+    return Path(value) if isinstance(value, str | Path) and value not in NUCLEI_METHODS else None
+
+
+def to_dict(settings: Settings) -> dict[str, Any]:
+    """Settings as JSON can hold them, with files named by their whole paths."""
+    content = asdict(settings) | {
+        name: str(file.resolve()) for name in FILE_SETTINGS if (file := file_of(settings, name))
+    }
+    if isinstance(settings.class_map, dict):
+        entries = ((key if isinstance(key, tuple) else [key], name) for key, name in settings.class_map.items())
+        content["class_map"] = ",".join(f"{'+'.join(map(str, keys))}={name}" for keys, name in entries)
+    return content
+
+
+def write_settings(path: Path, settings: Settings) -> None:
+    write_json(path, {"format": SETTINGS_FORMAT, **to_dict(settings)})
+
+
+def read_settings(path: Path) -> Settings:
+    """Read a settings file, or those of a study from its `study.json`. Files are named relative to it."""
+    content = read_json(path, "settings", SETTINGS_FORMAT)
+    with reading(path, "settings"):
+        settings = with_options(
+            Settings(), {k: v for k, v in content.get("settings", content).items() if k != "format"}
+        )
+    return with_options(
+        settings, {name: str(path.parent / file) for name in FILE_SETTINGS if (file := file_of(settings, name))}
+    )
+
+
+def with_options(settings: Settings | str | Path | None, options: dict[str, Any]) -> Settings:
+    """Settings, or a file of them, overridden by the options that aren't `None`."""
+    names = [one.name for one in fields(Settings)]
+    if unknown := [name for name in options if name not in names]:
+        raise InputError(f"Unknown setting '{unknown[0]}': choose from {', '.join(names)}.")
+    base = read_settings(Path(settings)) if isinstance(settings, str | Path) else settings or Settings()
+    return replace(base, **{name: value for name, value in options.items() if value is not None})

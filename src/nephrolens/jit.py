@@ -1,0 +1,31 @@
+"""The one way in which loops are compiled: cached on disk, and without the GIL so that threads scale."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from nephrolens.progress import notify
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` with Numba. Division by zero gives NaN or infinity, as in NumPy."""
+    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
+
+
+class _AnnounceCompilation(event.Listener):
+    announced = False
+
+    def on_start(self, event: Any) -> None:
+        if not self.announced and event.data["dispatcher"].py_func.__module__.startswith("nephrolens."):
+            self.announced = True
+            notify("Compiling for this computer, which happens once and takes up to half a minute.")
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _AnnounceCompilation())

@@ -1,0 +1,246 @@
+"""From a slide to structures, and from both to the table. Functions, commands, widgets and studies all come here."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from nephrolens import runs as rle
+from nephrolens.classes import KNOWN_CLASSES, REGION_NAMES, canonical
+from nephrolens.errors import InputError
+from nephrolens.features import morphology, nuclear_morphometry, pyradiomics, radiomics
+from nephrolens.features.family import Family, Nuclei, Protocol
+from nephrolens.features.sets import families_of
+from nephrolens.features.table import LEADING_COLUMNS, Speed, identify, measure_objects
+from nephrolens.io.outlines import StructuresLike, read_structures
+from nephrolens.options import AUTO_STAIN, DEFAULT_BIN_WIDTH, FIT, MACENKO, NUCLEI_METHODS, Settings
+from nephrolens.progress import notify
+from nephrolens.segmentation.interstitium import with_interstitium
+from nephrolens.segmentation.learned.stain import recognise_stain
+from nephrolens.segmentation.nuclei import nuclei_in_bands, why_no_nuclei
+from nephrolens.segmentation.tissue import find_tissue
+from nephrolens.slide import SAMPLE_PATCHES, Slide
+from nephrolens.stains import TITLES, StainModel
+from nephrolens.structures import Structures
+from nephrolens.tiling import grid, map_tiles
+
+MAX_DEFAULT_LEVELS = 256
+
+
+def stain_name(slide: Slide, settings: Settings, structures: Structures | None = None) -> str:
+    if settings.stain != AUTO_STAIN:
+        return settings.stain
+    name = recognise_stain(slide, structures)
+    notify(f"{slide.name} looks like {TITLES[name]}, and is measured as that; if it isn't, name the stain (--stain).")
+    return name
+
+
+def stain_model(name: str, settings: Settings, samples: Iterable[np.ndarray]) -> StainModel:
+    """The preset, or what the settings make of it. `samples` of pixels are only read for an estimate."""
+    model = StainModel.preset(name)
+    pixels = list(samples) if settings.stain_vectors == MACENKO or settings.colors == FIT else []
+    if settings.stain_vectors == MACENKO:
+        model = model.with_macenko_vectors(np.concatenate(pixels))
+        notify(f"Estimated stain vectors: {','.join(f'{x:.4f}' for x in np.ravel(model.vectors))}")
+    elif settings.stain_vectors:
+        model = model.with_vectors(np.reshape(settings.stain_vectors, (2, 3)))
+    if settings.colors == FIT:
+        model = model.with_fitted_colors(pixels)
+        notify(f"Fitted colour centres: {','.join(f'{x:g}' for x in np.ravel(model.centres))}")
+    elif settings.colors:
+        model = replace(model, centres=tuple(map(tuple, np.reshape(settings.colors, (4, 3)).tolist())))
+    return model
+
+
+def tissue_pixels(slide: Slide) -> np.ndarray:
+    centres = find_tissue(slide, use_pyramid=False).spread_points(SAMPLE_PATCHES)
+    return slide.sample(centres if len(centres) else None)
+
+
+def slide_stain(slide: Slide, settings: Settings, structures: Structures | None = None) -> StainModel:
+    return stain_model(stain_name(slide, settings, structures), settings, map(tissue_pixels, [slide]))
+
+
+def split_regions(structures: Structures, regions: Structures | None = None) -> tuple[Structures, Structures | None]:
+    """Separate the objects from the named regions that a file of outlines may hold with them."""
+    is_region = structures.is_class(*REGION_NAMES)
+    if not is_region.any():
+        return structures, regions
+    found = Structures.concat([structures.take(is_region), *filter(None, [regions])])
+    return replace(structures.take(~is_region), unmapped=structures.unmapped), found
+
+
+def named_area(regions: Structures | None, name: str) -> Structures:
+    names = regions.classes if regions else []
+    matching = [one for one in names if one.lower() == canonical(name).lower()]
+    if regions is None or not matching:
+        raise InputError(
+            f"There is no region called '{name}': draw or import one. The regions are: {', '.join(names) or 'none'}."
+        )
+    return regions.of_class(*matching)
+
+
+def within(structures: Structures, area: Structures | None) -> np.ndarray:
+    """Which objects have their centroid in `area`."""
+    return np.ones(len(structures), bool) if area is None else area.locate(structures.centroids) >= 0
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A slide and its structures, interstitium included, checked and ready to be measured."""
+
+    slide: Slide
+    structures: Structures
+    regions: Structures | None
+    chosen: np.ndarray
+    families: list[Family]
+    protocol: Protocol
+    nuclei: Nuclei | None
+    speed: Speed
+
+    def parts(self) -> Iterator[pd.DataFrame]:
+        """The table, in as few parts as memory allows."""
+        about = identify(self.slide, self.structures, self.regions).join(
+            self.structures.objects[self.structures.attributes]
+        )
+        leading, trailing = about[LEADING_COLUMNS], about.drop(columns=LEADING_COLUMNS)
+        for values in measure_objects(
+            self.slide, self.structures, self.chosen, self.families, self.protocol, self.nuclei, self.speed
+        ):
+            yield pd.concat([leading.loc[values.index], values, trailing.loc[values.index]], axis=1).reset_index(
+                drop=True
+            )
+
+    def table(self) -> pd.DataFrame:
+        parts = list(self.parts())
+        return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
+
+
+def prepare(
+    slide: Slide,
+    structures: Structures,
+    settings: Settings,
+    *,
+    regions: Structures | None = None,
+    areas: Iterable[Structures] = (),
+    nuclei: StructuresLike | None = None,
+    stain: StainModel | None = None,
+    speed: Speed = Speed(),
+) -> Measurement:
+    """Check the input, settle the stain, derive the interstitium and find the nuclei.
+
+    Only objects whose centroids lie in all `areas` are chosen. A study passes its own `stain`.
+    """
+    slide.spacing  # noqa: B018  # an unknown pixel size is the first thing to report
+    structures, regions = split_regions(structures, regions)
+    areas = [*areas, *([named_area(regions, settings.region)] if settings.region else [])]
+    families = _families(slide, settings)
+    if nuclei is None and settings.nuclei not in NUCLEI_METHODS:
+        nuclei = _nuclei_file(settings.nuclei)
+    if nuclei is None and structures.is_class("nucleus").any():
+        nuclei = structures.of_class("nucleus")
+    protocol = _protocol(slide, structures, settings, families, stain, finds_nuclei=nuclei is None)
+    structures = with_interstitium(slide, structures, areas[0].bounds() if areas else None)
+
+    names = [name for name in KNOWN_CLASSES if name in structures.classes] + sorted(
+        set(structures.classes) - set(KNOWN_CLASSES)
+    )
+    chosen = np.lexsort((structures.labels, pd.Categorical(structures.objects["class"], names).codes))
+    for area in areas:
+        chosen = chosen[within(structures, area)[chosen]]
+    found = None
+    if any(family.reads == "nuclei" for family in families):
+        searched = structures.take(chosen) if areas else structures
+        found = _nuclei(slide, searched, settings, nuclei, protocol, nuclear_morphometry.FAMILY in families)
+    return Measurement(slide, structures, regions, chosen, families, protocol, found, speed)
+
+
+def _families(slide: Slide, settings: Settings) -> list[Family]:
+    families = families_of(settings.features) + [pyradiomics.FAMILY] * bool(settings.radiomics_params)
+    if not slide.is_gray:
+        return families
+    for name in settings.features:
+        if name != "pathomics" and any(family.reads == "color" for family in families_of([name])):
+            slide.require_color(f"the feature set {name}")
+    return [family for family in families if family.reads != "color"]
+
+
+def _nuclei_file(name: str) -> Path:
+    if not Path(name).is_file():
+        raise InputError(f"Nuclei '{name}' is neither a method nor a file: use {', '.join(NUCLEI_METHODS)} or a path.")
+    return Path(name)
+
+
+def _protocol(
+    slide: Slide,
+    structures: Structures,
+    settings: Settings,
+    families: list[Family],
+    stain: StainModel | None,
+    finds_nuclei: bool,
+) -> Protocol:
+    reads = {family.reads for family in families}
+    reads_pixels = bool(reads & {"channels", "color"}) or nuclear_morphometry.FAMILY in families
+    needs_stain = reads_pixels or ("nuclei" in reads and finds_nuclei and settings.nuclei == "watershed")
+    if slide.is_gray and reads_pixels:
+        _check_grey_levels(slide, settings.bin_width)
+    elif settings.bin_width and 256 / settings.bin_width > radiomics.MAX_LEVELS:
+        raise InputError(f"A bin width of {settings.bin_width:g} is finer than stain channels are: use 1 or more.")
+    if stain is None and needs_stain and not slide.is_gray:
+        stain = slide_stain(slide, settings, structures)
+    params = Path(settings.radiomics_params) if settings.radiomics_params else None
+    protocol = Protocol(None if slide.is_gray else stain, settings.bin_width or DEFAULT_BIN_WIDTH, params)
+    for family in families:
+        family.declare(protocol)  # a bad parameter file should fail before the slide is read
+    return protocol
+
+
+def _check_grey_levels(slide: Slide, bin_width: float | None) -> None:
+    bands = map_tiles(
+        lambda box: ((pixels := slide.read(box)).min(), pixels.max()), grid(slide.shape, 4096), "Checking the image"
+    )
+    extremes = np.array(list(bands), float)
+    low, high, width = extremes.min(), extremes.max(), bin_width or DEFAULT_BIN_WIDTH
+    if not np.isfinite(extremes).all():
+        raise InputError(f"{slide.name} has pixels that are not numbers (NaN or infinite): replace them.")
+    levels = high // width - low // width + 1
+    if levels > (radiomics.MAX_LEVELS if bin_width else MAX_DEFAULT_LEVELS) or (levels == 1 and not bin_width):
+        raise InputError(
+            f"The values of {slide.name} run from {low:g} to {high:g}, which at a bin width of {width:g} gives "
+            f"{levels:,.0f} grey level{'s' * (levels > 1)}: give a --bin-width, such as {(high - low) / 16 or 1:.2g}."
+        )
+
+
+def describe_nuclei(slide: Slide, nuclei: Structures, protocol: Protocol) -> pd.DataFrame:
+    """Each nucleus's size, shape and texture."""
+    columns = {column.format(protocol.channels[0]): one.name for one, column in nuclear_morphometry.MEASURES.items()}
+    parts = measure_objects(slide, nuclei, np.arange(len(nuclei)), [radiomics.FAMILY, morphology.FAMILY], protocol)
+    return pd.concat([part[list(columns)].copy() for part in parts]).sort_index().rename(columns=columns)
+
+
+def _nuclei(
+    slide: Slide,
+    area: Structures,
+    settings: Settings,
+    given: StructuresLike | None,
+    protocol: Protocol,
+    described: bool,
+) -> Nuclei | None:
+    bands: Iterable[Structures]
+    if given is not None:
+        found = read_structures(given, slide, Settings(class_name="nucleus", outline_scale=settings.outline_scale))
+        bands = [found.of_class("nucleus") if "nucleus" in found.classes else found]
+    elif reason := why_no_nuclei(slide):
+        notify(f"{reason}, so the nuclear features are NaN.")
+        return None
+    else:
+        bands = nuclei_in_bands(slide, settings.nuclei, protocol.stain, area)
+    parts = []
+    for band in [Structures.empty(slide.shape)] if not area else bands:
+        lengths = rle.axis_lengths(band.runs, band.offsets, *slide.spacing)[:, 0]
+        part = pd.DataFrame({"row": band.centroids[:, 0], "col": band.centroids[:, 1], "length": lengths})
+        parts.append(part.join(describe_nuclei(slide, band, protocol)) if described else part)
+    table = pd.concat(parts).dropna(subset="row").sort_values(["row", "col"])
+    return Nuclei(table[["row", "col"]].to_numpy(), {name: table[name].to_numpy() for name in table.columns[2:]})

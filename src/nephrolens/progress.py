@@ -1,0 +1,43 @@
+"""How a running job talks to whoever started it: progress, cancellation and notices."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+OnProgress = Callable[[str, int, int], None]
+OnNotice = Callable[[str], None]
+
+_on_progress: ContextVar[OnProgress | None] = ContextVar("on_progress", default=None)
+_on_notice: ContextVar[OnNotice] = ContextVar("on_notice", default=logging.getLogger("nephrolens").warning)
+
+
+@contextmanager
+def reporting(on_progress: OnProgress | None = None, on_notice: OnNotice | None = None) -> Iterator[None]:
+    """Send what the jobs inside this block report to plain callbacks.
+
+    Parameters
+    ----------
+    on_progress
+        Called with the stage, the steps done and the steps in all. Raising `Cancelled` stops the job.
+    on_notice
+        Called with each sentence that the user should read. Without it they go to the `nephrolens` logger.
+    """
+    progress = _on_progress.set(on_progress or _on_progress.get())
+    notices = _on_notice.set(on_notice or _on_notice.get())
+    try:
+        yield
+    finally:
+        _on_progress.reset(progress)
+        _on_notice.reset(notices)
+
+
+def report(stage: str, done: int, total: int) -> None:
+    """Say how far the job has come, and give its caller the chance to cancel."""
+    if callback := _on_progress.get():
+        callback(stage, done, total)
+
+
+def notify(message: str) -> None:
+    """Tell the user of a choice that was made for them."""
+    _on_notice.get()(message)

@@ -1,0 +1,1 @@
+"""Finding tissue, glomeruli, nuclei and interstitium."""

@@ -1,0 +1,51 @@
+"""What a model expects and what its outputs mean."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+MODEL_FORMAT = 1
+METADATA_KEY = "nephrolens"
+CORE = ":core"
+SCLEROSED = "glomerulus:sclerosed"
+
+
+@dataclass(frozen=True)
+class Description:
+    """Stored inside our ONNX files, and written as a JSON file beside anyone else's.
+
+    Attributes
+    ----------
+    mpp
+        The pixel size, in µm, at which the network works.
+    outputs
+        A name for each output channel: a class; `CLASS:core` for the objects' interiors, which splits touching
+        ones; `glomerulus:sclerosed`; or `background` for a channel to ignore.
+    min_area_um2
+        Smaller finds are dropped.
+    margin
+        The pixels of context that it needs around a tile.
+    mean, std
+        The network is given `(RGB - mean) / std`, with RGB from 0 to 255.
+    activation
+        What turns its outputs into probabilities.
+    stages
+        The depth of our own U-Net, which makes the file fit for fine-tuning.
+    """
+
+    mpp: float
+    outputs: tuple[str, ...]
+    min_area_um2: float = 0.0
+    margin: int = 64
+    mean: tuple[float, float, float] = (123.675, 116.28, 103.53)
+    std: tuple[float, float, float] = (58.395, 57.12, 57.375)
+    activation: Literal["sigmoid", "softmax", "none"] = "sigmoid"
+    stages: int | None = None
+    format: int = MODEL_FORMAT
+
+    @property
+    def classes(self) -> list[str]:
+        return [name for name in self.outputs if not name.endswith(CORE) and name not in (SCLEROSED, "background")]
+
+
+def outputs_for(classes: list[str]) -> tuple[str, ...]:
+    return tuple(name + part for name in classes for part in ("", CORE))

@@ -1,0 +1,38 @@
+"""Nuclei by either method."""
+
+from collections.abc import Iterable, Iterator
+
+from nephrolens.errors import InputError
+from nephrolens.segmentation.learned.inference import find_in_bands
+from nephrolens.segmentation.learned.model import Model, shipped
+from nephrolens.segmentation.watershed_nuclei import watershed_nuclei
+from nephrolens.slide import Slide
+from nephrolens.stains import StainModel
+from nephrolens.structures import Structures
+
+COARSEST_MPP = 1.1  # a nucleus is then five pixels across
+
+
+def why_no_nuclei(slide: Slide) -> str | None:
+    """The reason, if there is one, that nuclei can't be found on this slide."""
+    if slide.is_gray:
+        return f"{slide.name} has one channel, and finding nuclei needs colour"
+    if max(slide.spacing) > COARSEST_MPP:
+        return f"{slide.name} has {slide.mpp:.3g} µm per pixel, and finding nuclei needs {COARSEST_MPP:g} or finer"
+    return None
+
+
+def nuclei_in_bands(
+    slide: Slide, method: str, stain: StainModel | None, area: Structures | None = None, model: Model | None = None
+) -> Iterator[Structures]:
+    """Yield the nuclei of the tissue, or of the blocks that touch `area`. Only the watershed needs the stain."""
+    if reason := why_no_nuclei(slide):
+        raise InputError(f"{reason}: use the colour scan at 10x or more.")
+    if method == "watershed":
+        assert stain
+        return watershed_nuclei(slide, stain, area)
+    return find_in_bands(slide, model or shipped("nuclei"), ["nucleus"], area)
+
+
+def gathered(slide: Slide, bands: Iterable[Structures]) -> Structures:
+    return Structures.concat([Structures.empty(slide.shape), *bands]).numbered()

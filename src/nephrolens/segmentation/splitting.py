@@ -1,0 +1,75 @@
+"""From a mask to separate objects: filling holes, and the watershed."""
+
+import numpy as np
+
+from nephrolens import runs as rle
+from nephrolens.jit import kernel
+
+
+def fill_holes(mask: np.ndarray, max_pixels: float) -> None:
+    """Fill, in place, the gaps of a uint8 mask that have at most `max_pixels`."""
+    gaps, _ = rle.encode((mask == 0).view(np.uint8), 0, 0)
+    owners, count = rle.components(gaps, 0)
+    small = gaps[(np.bincount(owners, gaps[:, 2] - gaps[:, 1], count) <= max_pixels)[owners]]
+    rle.paint(mask, small, np.array([0, len(small)]), np.zeros(1, np.int64), np.ones(1, np.uint8), 0, 0, 1)
+
+
+def watershed(mask: np.ndarray, height: np.ndarray, prominence: float, steps: float) -> np.ndarray:
+    """Label a mask with one object for each peak of `height` that rises `prominence` above its pass to a higher one.
+
+    This is the h-maxima transform and the watershed from its markers, in one sweep from the top down.
+    Heights are positive, and rounded to `1 / steps`.
+    """
+    levels = np.zeros((mask.shape[0] + 2, mask.shape[1] + 2), np.uint16)
+    _quantise(mask, height.astype(np.float32, copy=False), np.float32(steps), levels)
+    return _flood(levels.ravel(), levels.shape[1], prominence * steps).reshape(levels.shape)[1:-1, 1:-1]
+
+
+@kernel
+def _quantise(mask: np.ndarray, height: np.ndarray, steps: float, levels: np.ndarray) -> None:
+    for y in range(len(mask)):
+        for x in range(mask.shape[1]):
+            levels[y + 1, x + 1] = min(max(height[y, x] * steps, 0) + 1, 65535) * (mask[y, x] != 0)
+
+
+@kernel
+def _flood(levels: np.ndarray, width: int, prominence: float) -> np.ndarray:
+    inside, size, top = np.empty(len(levels) + 1, np.uint32), 0, 0
+    for p in range(len(levels)):
+        inside[size] = p
+        size, top = size + (levels[p] != 0), max(top, levels[p])
+    starts, order = np.zeros(top + 2, np.int64), np.empty(size, np.uint32)
+    for p in inside[:size]:  # a counting sort, highest first
+        starts[top - levels[p] + 1] += 1
+    for level in range(top):
+        starts[level + 1] += starts[level]
+    for p in inside[:size]:
+        order[starts[top - levels[p]]] = p
+        starts[top - levels[p]] += 1
+
+    labels, parent, peaks = np.zeros(len(levels), np.int32), np.zeros(size + 1, np.int32), np.empty(size + 1, np.uint16)
+    basins = 0
+    for p in order:
+        around = (np.uint32(p - width), np.uint32(p - 1), np.uint32(p + 1), np.uint32(p + width))
+        steepest, least, most = 0, 2**31, 0
+        for q in around:
+            label = np.int64(labels[q])
+            steepest = max(steepest, (np.int64(levels[q]) << 32 | label) * (label != 0))
+            least, most = min(least, label if label else 2**31), max(most, label)
+        own = steepest & 0xFFFFFFFF
+        if not own:
+            basins += 1
+            own, parent[basins], peaks[basins] = basins, basins, levels[p]
+        elif least != most:
+            own = rle.find_root(parent, own)
+            for q in around:
+                other = rle.find_root(parent, np.int64(labels[q]))
+                if other and other != own and peaks[max(own, other)] - levels[p] < prominence:
+                    parent[max(own, other)] = min(own, other)  # earlier basins are the higher ones
+                    own = min(own, other)
+        labels[p] = own
+    for basin in range(basins + 1):
+        parent[basin] = parent[parent[basin]]
+    for p in inside[:size]:
+        labels[p] = parent[labels[p]]
+    return labels

@@ -1,0 +1,68 @@
+"""Telling tissue from glass.
+
+Tissue is coloured or textured; glass is neither. Both tests are local and relative to the brightness nearby,
+so they need no white level, and hold on pale, dark and vignetted images and on those with no glass at all.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nephrolens.progress import report
+from nephrolens.slide import Slide
+from nephrolens.structures import Structures
+from nephrolens.tiling import Box, default_workers
+
+MPP = 4.0
+MIN_CONTRAST = 0.022  # standard deviation of log brightness over 12 µm
+MIN_MAGENTA = 0.05  # green's shortfall against the lesser of red and blue, as a ratio; lamps are never this colour
+MIN_SATURATION = 0.35
+SCAN_MARGIN_BRIGHTNESS = 10
+SPECK_UM = 20
+GAP_UM = 44
+CHUNK = 512
+
+
+def tissue_mask(coarse: Slide) -> Any:
+    """A lazy Dask array of which pixels are tissue, for a slide at about `MPP`."""
+    import dask.array as da
+    from dask_image import ndfilters
+
+    def odd(um: float) -> tuple[int, ...]:
+        return tuple(min(int(um / coarse.mpp / 2), (side - 1) // 2) * 2 + 1 for side in coarse.shape)
+
+    level = coarse.levels[0]
+    pixels = da.from_array(level, (CHUNK, CHUNK, 3)[: len(level.shape)], name=False, meta=np.empty(0, level.dtype))
+    pixels = pixels.astype(np.float32)
+    red, green, blue = (pixels,) * 3 if coarse.is_gray else (pixels[..., channel] for channel in range(3))
+    brightest, darkest = da.maximum(da.maximum(red, blue), green), da.minimum(da.minimum(red, blue), green)
+    log_green = da.log(da.maximum(green, 0) + 8) - 5
+    mean, mean_square = (ndfilters.uniform_filter(log_green**power, odd(12)) for power in (1, 2))
+    textured = ndfilters.minimum_filter(mean_square - mean**2, odd(12)) > MIN_CONTRAST**2
+    coloured = (da.minimum(red, blue) - green > MIN_MAGENTA * green + 2) | (
+        brightest - darkest > MIN_SATURATION * brightest
+    )
+    mask = ((textured | coloured) & (brightest > SCAN_MARGIN_BRIGHTNESS)).astype(np.uint8)
+    grow, shrink = ndfilters.maximum_filter, ndfilters.minimum_filter
+    for operation, um in ((grow, GAP_UM), (shrink, GAP_UM + SPECK_UM), (grow, SPECK_UM + MPP)):
+        mask = operation(mask, odd(um))
+    return mask
+
+
+def find_tissue(slide: Slide, box: Box | None = None, *, use_pyramid: bool = True) -> Structures:
+    """The tissue of a slide, or of one box of it, as a single object. On blank glass there is none."""
+    coarse = slide.resampled(max(MPP, *slide.spacing), use_pyramid=use_pyramid)
+    step = coarse.step_from(slide)
+    part = (box or Box.of(slide.shape)).scaled(1 / step).clipped(Box.of(coarse.shape))
+
+    def after_task(_key: object, _result: object, _graph: object, state: dict[str, Any], _worker: object) -> None:
+        done = len(state["finished"])
+        report("Finding tissue", done, done + sum(len(state[tasks]) for tasks in ("ready", "waiting", "running")))
+
+    callbacks = [(None, None, None, after_task, None)]
+    mask = tissue_mask(coarse)[part.slices].compute(
+        scheduler="threads", num_workers=default_workers(), callbacks=callbacks
+    )
+    # The coarse grid's size is rounded, so it may end short of the slide.
+    mask = np.pad(mask, ((0, 1), (0, 1)), "edge") if mask.size else mask
+    return Structures.from_labels(mask, "tissue", coarse.shape, part.top, part.left).transformed(step, 0, slide.shape)
