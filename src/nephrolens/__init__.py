@@ -11,19 +11,33 @@ from nephrolens.options import Settings
 from nephrolens.progress import reporting
 
 if TYPE_CHECKING:
+    from nephrolens.api.findings import compare, rank
+    from nephrolens.api.learning import train
+    from nephrolens.api.outlining import evaluate, nuclei, segment
+    from nephrolens.api.patterns import patterns
+    from nephrolens.api.scoring import score_apply, score_fit
     from nephrolens.api.slides import convert, measure
+    from nephrolens.api.studies import demo, run
+    from nephrolens.widgets.launch import view
 
 _MODULES = {
-    "measure": "api.slides",
-    "convert": "api.slides",
+    "api.findings": ("compare", "rank"),
+    "api.learning": ("train",),
+    "api.outlining": ("evaluate", "nuclei", "segment"),
+    "api.patterns": ("patterns",),
+    "api.scoring": ("score_apply", "score_fit"),
+    "api.slides": ("convert", "measure"),
+    "api.studies": ("demo", "run"),
+    "widgets.launch": ("view",),
 }
-__all__ = ["Cancelled", "InputError", "Settings", "convert", "measure", "reporting"]
+__all__ = ["Cancelled", "InputError", "Settings", "compare", "convert", "demo", "evaluate", "measure", "nuclei", "patterns", "rank", "reporting", "run", "score_apply", "score_fit", "segment", "train", "view"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'nephrolens' has no attribute '{name}'")
-    return getattr(import_module(f"nephrolens.{_MODULES[name]}"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"nephrolens.{module}"), name)
+    raise AttributeError(f"module 'nephrolens' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:

@@ -14,6 +14,10 @@ SEGMENT_METHODS = ("learned", "gabor")
 GLOMERULUS_DIAMETER_UM = {"human": 190.0, "rat": 105.0, "mouse": 63.0}
 DEFAULT_BIN_WIDTH = 25.0
 DEFAULT_CLASS = "structure"
+DESIGNS = ("paired", "unpaired")
+UMAP_CHOICES = ("all", "selected", "supervised")
+EMBEDDINGS = ("resnet", "features")
+TRAINING_MINUTES = 4.0
 MACENKO = "macenko"
 FIT = "fit"
 
@@ -45,6 +49,10 @@ class Settings:
     )
     radiomics_params: str | None = _setting(None, "A PyRadiomics parameter file, whose features are added.")
     subcompartments: Any = _setting(None, "A file of sub-compartment rules, for the histolens features.")
+    measure_at: float | None = _setting(
+        None, "Resample to this pixel size, in µm, before measuring. A study takes its coarsest."
+    )
+    normalise: bool = _setting(False, "Bring each slide of a study to the study's mean colours (Reinhard).")
     region: str | None = _setting(None, "Keep only what lies in the region of this name, such as cortex.")
     class_map: Any = _setting(None, "What the labels' values or layers mean, as in 1=tubule,2+3=glomerulus,3=tuft.")
     class_name: str | None = _setting(None, "The class of objects that come without one, such as glomerulus.")
@@ -53,7 +61,7 @@ class Settings:
     method: str = _setting(SEGMENT_METHODS[0], "How structures are found.", SEGMENT_METHODS)
     model: str | None = _setting(None, "A model file from `nephrolens train`, or the JSON description of your own.")
     species: str | None = _setting(
-        None, "Sets the expected size of glomeruli for gabor.", tuple(GLOMERULUS_DIAMETER_UM)
+        None, "Sets the size of glomeruli for gabor; by default the one that fits best.", tuple(GLOMERULUS_DIAMETER_UM)
     )
     classes: Any = _setting((), "What to find, with commas between. By default glomeruli, or all that --model knows.")
     cropped: bool = _setting(False, "Each image is a crop around one glomerulus.")

@@ -1,8 +1,10 @@
 """From a slide to structures, and from both to the table. Functions, commands, widgets and studies all come here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,7 @@ import pandas as pd
 from nephrolens import runs as rle
 from nephrolens.classes import KNOWN_CLASSES, REGION_NAMES, canonical
 from nephrolens.errors import InputError
-from nephrolens.features import morphology, nuclear_morphometry, pyradiomics, radiomics
+from nephrolens.features import histolens, morphology, nuclear_morphometry, pyradiomics, radiomics
 from nephrolens.features.family import Family, Nuclei, Protocol
 from nephrolens.features.sets import families_of
 from nephrolens.features.table import LEADING_COLUMNS, Speed, identify, measure_objects
@@ -19,12 +21,13 @@ from nephrolens.options import AUTO_STAIN, DEFAULT_BIN_WIDTH, FIT, MACENKO, NUCL
 from nephrolens.progress import notify
 from nephrolens.segmentation.interstitium import with_interstitium
 from nephrolens.segmentation.learned.stain import recognise_stain
-from nephrolens.segmentation.nuclei import nuclei_in_bands, why_no_nuclei
+from nephrolens.segmentation.nuclei import gathered, nuclei_in_bands, why_no_nuclei
+from nephrolens.segmentation.subcompartments import CODES, FOUND, Rules, read_rules, rules_from
 from nephrolens.segmentation.tissue import find_tissue
-from nephrolens.slide import SAMPLE_PATCHES, Slide
+from nephrolens.slide import SAMPLE_PATCH, SAMPLE_PATCHES, Slide
 from nephrolens.stains import TITLES, StainModel
 from nephrolens.structures import Structures
-from nephrolens.tiling import grid, map_tiles
+from nephrolens.tiling import Box, grid, map_tiles
 
 MAX_DEFAULT_LEVELS = 256
 
@@ -32,7 +35,7 @@ MAX_DEFAULT_LEVELS = 256
 def stain_name(slide: Slide, settings: Settings, structures: Structures | None = None) -> str:
     if settings.stain != AUTO_STAIN:
         return settings.stain
-    name = recognise_stain(slide, structures)
+    name = recognise_stain([slide], slide.name, structures or None)
     notify(f"{slide.name} looks like {TITLES[name]}, and is measured as that; if it isn't, name the stain (--stain).")
     return name
 
@@ -54,18 +57,27 @@ def stain_model(name: str, settings: Settings, samples: Iterable[np.ndarray]) ->
     return model
 
 
-def tissue_pixels(slide: Slide) -> np.ndarray:
-    centres = find_tissue(slide, use_pyramid=False).spread_points(SAMPLE_PATCHES)
-    return slide.sample(centres if len(centres) else None)
+def tissue_pixels(slide: Slide, areas: Sequence[Structures] = ()) -> np.ndarray:
+    """A repeatable sample of the pixels of the tissue, or of its part in some areas."""
+    tissue = find_tissue(slide, areas[0].bounds() if areas else None)
+    boxes = [
+        Box.around(*point, SAMPLE_PATCH).clipped(Box.of(slide.shape)) for point in tissue.spread_points(SAMPLE_PATCHES)
+    ]
+    boxes = [Box.of(slide.shape)] if boxes and Box.of(slide.shape).area <= SAMPLE_PATCHES * SAMPLE_PATCH**2 else boxes
+    parts = [slide.read(box)[np.logical_and.reduce([one.cover(box) for one in (tissue, *areas)])][::3] for box in boxes]
+    return np.concatenate(parts) if sum(map(len, parts)) else slide.sample()
 
 
 def slide_stain(slide: Slide, settings: Settings, structures: Structures | None = None) -> StainModel:
     return stain_model(stain_name(slide, settings, structures), settings, map(tissue_pixels, [slide]))
 
 
-def split_regions(structures: Structures, regions: Structures | None = None) -> tuple[Structures, Structures | None]:
-    """Separate the objects from the named regions that a file of outlines may hold with them."""
-    is_region = structures.is_class(*REGION_NAMES)
+def split_regions(
+    structures: Structures, regions: Structures | None = None, names: Iterable[str] = ()
+) -> tuple[Structures, Structures | None]:
+    """Separate the objects from the regions, known or of some `names`, that a file of outlines may hold with them."""
+    wanted = {*REGION_NAMES, *map(str.lower, names)} - set(KNOWN_CLASSES)
+    is_region = structures.is_class(*(name for name in structures.classes if name.lower() in wanted))
     if not is_region.any():
         return structures, regions
     found = Structures.concat([structures.take(is_region), *filter(None, [regions])])
@@ -89,7 +101,10 @@ def within(structures: Structures, area: Structures | None) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Measurement:
-    """A slide and its structures, interstitium included, checked and ready to be measured."""
+    """A slide and its structures, interstitium included, checked and ready to be measured.
+
+    `slide` and `structures` are at the pixel size of the measurement. `outlined` are the same on the original pixels.
+    """
 
     slide: Slide
     structures: Structures
@@ -99,6 +114,7 @@ class Measurement:
     protocol: Protocol
     nuclei: Nuclei | None
     speed: Speed
+    outlined: Structures
 
     def parts(self) -> Iterator[pd.DataFrame]:
         """The table, in as few parts as memory allows."""
@@ -125,13 +141,15 @@ def prepare(
     *,
     regions: Structures | None = None,
     areas: Iterable[Structures] = (),
+    only: pd.DataFrame | None = None,
     nuclei: StructuresLike | None = None,
     stain: StainModel | None = None,
     speed: Speed = Speed(),
 ) -> Measurement:
     """Check the input, settle the stain, derive the interstitium and find the nuclei.
 
-    Only objects whose centroids lie in all `areas` are chosen. A study passes its own `stain`.
+    Only objects whose centroids lie in all `areas` are chosen, and `only` those with some `class` and `label`.
+    A study passes its own `stain`.
     """
     slide.spacing  # noqa: B018  # an unknown pixel size is the first thing to report
     structures, regions = split_regions(structures, regions)
@@ -141,8 +159,19 @@ def prepare(
         nuclei = _nuclei_file(settings.nuclei)
     if nuclei is None and structures.is_class("nucleus").any():
         nuclei = structures.of_class("nucleus")
-    protocol = _protocol(slide, structures, settings, families, stain, finds_nuclei=nuclei is None)
-    structures = with_interstitium(slide, structures, areas[0].bounds() if areas else None)
+    given = None if nuclei is None else _given_nuclei(nuclei, slide, settings)
+    protocol = _protocol(slide, structures, settings, families, stain, finds_nuclei=given is None)
+    outlined = structures = with_interstitium(slide, structures, areas[0].bounds() if areas else None)
+    source, slide = slide, slide.resampled(settings.measure_at) if settings.measure_at else slide
+    if slide is not source:
+
+        def moved(part: Any) -> Any:
+            return part.transformed(source.step_from(slide), 0, slide.shape) if isinstance(part, Structures) else part
+
+        structures, regions, given, custom, *areas = map(
+            moved, [structures, regions, given, protocol.rules.custom, *areas]
+        )
+        protocol = replace(protocol, rules=replace(protocol.rules, custom=custom))
 
     names = [name for name in KNOWN_CLASSES if name in structures.classes] + sorted(
         set(structures.classes) - set(KNOWN_CLASSES)
@@ -150,11 +179,41 @@ def prepare(
     chosen = np.lexsort((structures.labels, pd.Categorical(structures.objects["class"], names).codes))
     for area in areas:
         chosen = chosen[within(structures, area)[chosen]]
+    if only is not None:
+        keys = pd.MultiIndex.from_frame(structures.objects[["class", "label"]])
+        chosen = chosen[keys.isin(pd.MultiIndex.from_frame(only[["class", "label"]]))[chosen]]
     found = None
-    if any(family.reads == "nuclei" for family in families):
-        searched = structures.take(chosen) if areas else structures
-        found = _nuclei(slide, searched, settings, nuclei, protocol, nuclear_morphometry.FAMILY in families)
-    return Measurement(slide, structures, regions, chosen, families, protocol, found, speed)
+    needs_masks = histolens.FAMILY in families and (given is not None or protocol.rules.nuclei.channel == FOUND)
+    if needs_masks or any(family.reads == "nuclei" for family in families):
+        searched = structures.take(chosen) if len(chosen) < len(structures) else structures
+        described = nuclear_morphometry.FAMILY in families
+        found = _nuclei(slide, searched, settings, given, protocol, described, needs_masks)
+    return Measurement(slide, structures, regions, chosen, families, protocol, found, speed, outlined)
+
+
+def _given_nuclei(source: StructuresLike, slide: Slide, settings: Settings) -> Structures:
+    found = read_structures(source, slide, Settings(class_name="nucleus", outline_scale=settings.outline_scale))
+    return found.of_class("nucleus") if "nucleus" in found.classes else found
+
+
+def rules_of(settings: Settings, slide: Slide) -> Rules:
+    """Sub-compartment rules from a file of them, their stored form, a function, or the user's own labels."""
+    given = settings.subcompartments
+    if given is None or isinstance(given, Rules):
+        return given or Rules()
+    if isinstance(given, str | Path) and Path(given).suffix.lower() == ".json":
+        return read_rules(Path(given))
+    if isinstance(given, Mapping) and "order" in given:
+        return rules_from(dict(given))
+    if callable(given):
+        return Rules(custom=given)
+    numbered = ",".join(f"{code}={name}" for name, code in CODES.items())
+    own = read_structures(
+        given, slide, Settings(class_map=numbered, instances=True, outline_scale=settings.outline_scale)
+    )
+    if not own.is_class(*CODES, "nucleus").any():
+        raise InputError("Sub-compartment labels must be called lumen, pas and nuclei, or have the values 1, 2 and 3.")
+    return Rules(custom=own)
 
 
 def _families(slide: Slide, settings: Settings) -> list[Family]:
@@ -173,6 +232,17 @@ def _nuclei_file(name: str) -> Path:
     return Path(name)
 
 
+def needs_stain(settings: Settings, finds_nuclei: bool = True) -> bool:
+    families = families_of(settings.features)
+    reads = {family.reads for family in families}
+    by_watershed = "nuclei" in reads and finds_nuclei and settings.nuclei == "watershed"
+    return (
+        bool(reads & {"channels", "color"} or settings.radiomics_params)
+        or nuclear_morphometry.FAMILY in families
+        or by_watershed
+    )
+
+
 def _protocol(
     slide: Slide,
     structures: Structures,
@@ -181,17 +251,16 @@ def _protocol(
     stain: StainModel | None,
     finds_nuclei: bool,
 ) -> Protocol:
-    reads = {family.reads for family in families}
-    reads_pixels = bool(reads & {"channels", "color"}) or nuclear_morphometry.FAMILY in families
-    needs_stain = reads_pixels or ("nuclei" in reads and finds_nuclei and settings.nuclei == "watershed")
-    if slide.is_gray and reads_pixels:
+    if slide.is_gray and needs_stain(settings, finds_nuclei=False):
         _check_grey_levels(slide, settings.bin_width)
     elif settings.bin_width and 256 / settings.bin_width > radiomics.MAX_LEVELS:
         raise InputError(f"A bin width of {settings.bin_width:g} is finer than stain channels are: use 1 or more.")
-    if stain is None and needs_stain and not slide.is_gray:
+    if stain is None and needs_stain(settings, finds_nuclei) and not slide.is_gray:
         stain = slide_stain(slide, settings, structures)
     params = Path(settings.radiomics_params) if settings.radiomics_params else None
-    protocol = Protocol(None if slide.is_gray else stain, settings.bin_width or DEFAULT_BIN_WIDTH, params)
+    protocol = Protocol(
+        None if slide.is_gray else stain, settings.bin_width or DEFAULT_BIN_WIDTH, params, rules_of(settings, slide)
+    )
     for family in families:
         family.declare(protocol)  # a bad parameter file should fail before the slide is read
     return protocol
@@ -224,23 +293,28 @@ def _nuclei(
     slide: Slide,
     area: Structures,
     settings: Settings,
-    given: StructuresLike | None,
+    given: Structures | None,
     protocol: Protocol,
     described: bool,
+    keep_masks: bool,
 ) -> Nuclei | None:
     bands: Iterable[Structures]
     if given is not None:
-        found = read_structures(given, slide, Settings(class_name="nucleus", outline_scale=settings.outline_scale))
-        bands = [found.of_class("nucleus") if "nucleus" in found.classes else found]
-    elif reason := why_no_nuclei(slide):
+        bands = [given]
+    elif (reason := why_no_nuclei(slide)) and not keep_masks:
         notify(f"{reason}, so the nuclear features are NaN.")
         return None
     else:
         bands = nuclei_in_bands(slide, settings.nuclei, protocol.stain, area)
-    parts = []
-    for band in [Structures.empty(slide.shape)] if not area else bands:
+    parts, masks = [], []
+    for band in chain([Structures.empty(slide.shape)], bands):
+        masks += [band] * keep_masks
         lengths = rle.axis_lengths(band.runs, band.offsets, *slide.spacing)[:, 0]
         part = pd.DataFrame({"row": band.centroids[:, 0], "col": band.centroids[:, 1], "length": lengths})
         parts.append(part.join(describe_nuclei(slide, band, protocol)) if described else part)
     table = pd.concat(parts).dropna(subset="row").sort_values(["row", "col"])
-    return Nuclei(table[["row", "col"]].to_numpy(), {name: table[name].to_numpy() for name in table.columns[2:]})
+    return Nuclei(
+        table[["row", "col"]].to_numpy(),
+        {name: table[name].to_numpy() for name in table.columns[2:]},
+        gathered(slide, masks) if keep_masks else None,
+    )

@@ -41,3 +41,16 @@ def report(stage: str, done: int, total: int) -> None:
 def notify(message: str) -> None:
     """Tell the user of a choice that was made for them."""
     _on_notice.get()(message)
+
+
+@contextmanager
+def prefixed(prefix: str, steps: tuple[int, int] | None = None) -> Iterator[None]:
+    """Report the stages inside this block as part of a larger one, or only that one's `steps`."""
+    outer = _on_progress.get()
+
+    def on_progress(stage: str, done: int, total: int) -> None:
+        if outer:
+            outer(prefix, *steps) if steps else outer(f"{prefix}: {stage.lower()}", done, total)
+
+    with reporting(on_progress):
+        yield

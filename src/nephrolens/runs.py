@@ -220,7 +220,7 @@ def _new_edge(edge: int, scale: float, shift: float, size: int) -> int:
 
 
 @kernel
-def _appended(runs: np.ndarray, n: int, row: int, start: int, stop: int) -> np.ndarray:
+def appended(runs: np.ndarray, n: int, row: int, start: int, stop: int) -> np.ndarray:
     if n == len(runs):
         runs = np.concatenate((runs, runs))
     runs[n, 0], runs[n, 1], runs[n, 2] = row, start, stop
@@ -247,7 +247,7 @@ def resampled(
                     if n > row_start and new[n - 1, 2] == start:
                         new[n - 1, 2] = stop
                     elif start < stop:
-                        new = _appended(new, n, y, start, stop)
+                        new = appended(new, n, y, start, stop)
                         n += 1
             first = end
         new_offsets[k + 1] = n
@@ -285,7 +285,7 @@ def interpolated(
                 if x < last and value > 0.5:
                     start = x if start < 0 else start
                 elif start >= 0:
-                    new = _appended(new, n, y, start, x)
+                    new = appended(new, n, y, start, x)
                     n, start = n + 1, -1
         new_offsets[k + 1] = n
     return new[:n], new_offsets

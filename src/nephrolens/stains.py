@@ -59,6 +59,10 @@ class StainModel:
     def preset(cls, name: str) -> Self:
         return cls(name, tuple(DYES[name].values()), _as_tuples(_shipped_centres()[name]))
 
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        return cls(stored["name"], _as_tuples(stored["vectors"]), _as_tuples(stored["centres"]))
+
     @property
     def channels(self) -> tuple[str, ...]:
         return tuple(DYES[self.name])

@@ -218,6 +218,11 @@ class Structures:
         shape = tuple(max(size // step, 1) for size in self.shape)
         return LazyImage(shape, dtype, lambda box: self.render(box, values, step, dtype))
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        """The label image, as a `.tif` holds it: 2-D for one class, and else a plane for each."""
+        planes = [np.asarray(self.of_class(name).label_image(), dtype) for name in self.classes or [""]]
+        return planes[0] if len(planes) == 1 else np.stack(planes)
+
     def holding(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Every pair of an object and a (row, column) point inside it, as two arrays of positions."""
         pixels = np.floor(np.nan_to_num(points, nan=-1) + 0.5).astype(np.int32)

@@ -25,7 +25,7 @@ class Overlap:
     found_pixels: int
     true_pixels: int
     shared_pixels: int
-    pixels: int
+    pixels: float  # NaN where the size of the image is unknown
 
 
 def overlap(found: Structures, truth: Structures) -> Overlap:
@@ -86,6 +86,11 @@ def scores(overlaps: list[Overlap]) -> dict[str, float]:
         "area_icc": icc(sizes),
         "count_icc": icc(counts),
     }
+
+
+def score_table(overlaps: dict[str, dict[str, Overlap]]) -> pd.DataFrame:
+    """A row of scores for each class, from its overlap on each image."""
+    return pd.DataFrame([{"class": name, **scores(list(own.values()))} for name, own in overlaps.items()])
 
 
 def icc(ratings: np.ndarray) -> float:

@@ -10,19 +10,14 @@ from nephrolens.errors import InputError, check_positive
 from nephrolens.features.table import Speed
 from nephrolens.io import outlines, tables
 from nephrolens.io.atomic import output_path
-from nephrolens.io.outlines import StructuresLike, read_structures, write_structures
+from nephrolens.io.outlines import StructuresLike, read_regions, read_structures, write_structures
 from nephrolens.io.settings import with_options
 from nephrolens.io.slides import ImageLike, open_slide
 from nephrolens.options import Settings
-from nephrolens.slide import PixelSize, Slide
+from nephrolens.slide import PixelSize
 from nephrolens.structures import Structures
 
 SettingsLike = Settings | str | Path | None
-
-
-def read_regions(regions: StructuresLike | None, slide: Slide, settings: Settings) -> Structures | None:
-    how = Settings(instances=True, outline_scale=settings.outline_scale)
-    return None if regions is None else read_structures(regions, slide, how)
 
 
 def prepare_measurement(
@@ -43,10 +38,14 @@ def prepare_measurement(
     settings = with_options(settings, options | {"nuclei": nuclei if is_named else None})
     for what, value in (("tile size", tile_size), ("number of workers", workers)):
         check_positive(what, 1 if value is None else value)
+    if settings.normalise:
+        raise InputError(
+            "Normalising brings the slides of a study to one colour: use it with `run`, not for one slide."
+        )
     slide = open_slide(image, mpp)
     slide.spacing  # noqa: B018  # say that it is unknown before a slide's worth of labels is read
     structures, named = pipeline.split_regions(
-        read_structures(labels, slide, settings), read_regions(regions, slide, settings)
+        read_structures(labels, slide, settings), read_regions(regions, slide, settings), [settings.region or ""]
     )
     if not structures.areas.any():
         raise InputError("The labels are empty, so there is nothing to measure: draw, import or segment some objects.")

@@ -1,5 +1,7 @@
 """How much of an object has each of the stain's four colours."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from nephrolens.features.family import Batch, Family, Feature, Protocol
@@ -22,7 +24,8 @@ MEANINGS = {
 
 
 @kernel
-def _count(colors: np.ndarray, runs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def count_codes(colors: np.ndarray, runs: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """How many pixels of each mask have each of the values 0 to 3."""
     counts = np.zeros((len(offsets) - 1, 4), np.int64)
     for k in range(len(counts)):
         for i in range(offsets[k], offsets[k + 1]):
@@ -37,7 +40,7 @@ def _count(colors: np.ndarray, runs: np.ndarray, offsets: np.ndarray) -> np.ndar
 
 def _compute(batch: Batch) -> np.ndarray:
     assert batch.protocol.stain
-    counts = _count(batch.protocol.stain.classify(batch.pixels), batch.runs, batch.objects.offsets)
+    counts = count_codes(batch.protocol.stain.classify(batch.pixels), batch.runs, batch.objects.offsets)
     return np.hstack([counts * batch.pixel_area, counts / batch.objects.areas[:, None]])
 
 
@@ -50,4 +53,11 @@ def _declare(protocol: Protocol) -> list[Feature]:
     ]
 
 
-FAMILY = Family("Colour", _declare, _compute, reads="color")
+def _draw(batch: Batch, names: Sequence[str], _tolerance: float) -> Iterator[np.ndarray]:
+    assert batch.protocol.stain
+    colors = batch.protocol.stain.classify(batch.pixels)
+    for name in names:
+        yield batch.mask & (colors == batch.protocol.stain.colors.index(name.removeprefix("color_").rpartition("_")[0]))
+
+
+FAMILY = Family("Colour", _declare, _compute, _draw, reads="color")

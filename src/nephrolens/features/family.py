@@ -1,13 +1,14 @@
 """What a feature family declares, and what it is given to measure."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from nephrolens.options import DEFAULT_BIN_WIDTH
+from nephrolens.segmentation.subcompartments import Rules
 from nephrolens.slide import Slide, Spacing
 from nephrolens.stains import StainModel
 from nephrolens.structures import Structures
@@ -35,6 +36,7 @@ class Protocol:
     stain: StainModel | None = None
     bin_width: float = DEFAULT_BIN_WIDTH
     radiomics_params: Path | None = None
+    rules: Rules = field(default_factory=Rules)
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -43,10 +45,14 @@ class Protocol:
 
 @dataclass(frozen=True)
 class Nuclei:
-    """A slide's nuclei as compact arrays, from the top down: (row, column) centroids, and measures by name."""
+    """A slide's nuclei as compact arrays, from the top down: (row, column) centroids, and measures by name.
+
+    `masks` are kept only for a family that looks at them.
+    """
 
     centroids: np.ndarray
     measures: dict[str, np.ndarray]
+    masks: Structures | None = None
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,11 @@ class Batch:
         return box.within(self.window), self.objects.mask(k, box)
 
     @cached_property
+    def mask(self) -> np.ndarray:
+        """Which pixels of the crop lie in any of the objects."""
+        return self.objects.cover(self.window)
+
+    @cached_property
     def channels(self) -> Sequence[np.ndarray]:
         """The crop's stain channels, or its one channel as it is."""
         if self.protocol.stain:
@@ -121,6 +132,9 @@ class Family:
         Lists the columns.
     compute
         Returns a row for each object of a batch and a column for each feature, with NaN where undefined.
+    draw
+        Given a batch of one object, some column names and a tolerance, yields for each name an image of the object's
+        box, at any resolution, that shows from 0 to 1 which pixels make the value.
     not_for
         Classes that get NaN, because the features mean nothing there.
     reads
@@ -132,6 +146,13 @@ class Family:
     title: str
     declare: Callable[[Protocol], list[Feature]]
     compute: Callable[[Batch], np.ndarray]
+    draw: Callable[[Batch, Sequence[str], float], Iterable[np.ndarray]]
     not_for: tuple[str, ...] = ()
     reads: str | None = None
     context: int = 0
+    all_need_nuclei: bool = True
+
+    def applies(self, batch: Batch) -> np.ndarray:
+        """Which of the objects it can measure."""
+        lacks_nuclei = self.reads == "nuclei" and self.all_need_nuclei and not batch.nuclei
+        return ~batch.objects.is_class(*self.not_for) & (not lacks_nuclei)

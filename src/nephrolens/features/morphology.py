@@ -8,9 +8,12 @@ import numpy as np
 
 from nephrolens.contours import midpoint_rings
 from nephrolens.features import geometry
+from nephrolens.features.drawing import draw_shape
 from nephrolens.features.family import Batch, Family, Feature
 from nephrolens.features.radiomics import is_planar
 from nephrolens.jit import kernel
+from nephrolens.slide import Spacing
+from nephrolens.structures import Structures
 
 FEATURES = [
     Feature("morphology_area", "µm²", "Area of the object, without its holes."),
@@ -43,8 +46,8 @@ def _smoothed(points: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _contours(runs: np.ndarray, offsets: np.ndarray, planar: np.ndarray, height: float, width: float) -> np.ndarray:
-    table = np.full((len(planar), 7), np.nan)
+def contours_of(runs: np.ndarray, offsets: np.ndarray, planar: np.ndarray, height: float, width: float) -> np.ndarray:
+    table = np.full((len(planar), 8), np.nan)
     one_ring = np.zeros(2, np.int64)
     for k in range(len(planar)):
         if planar[k]:
@@ -55,15 +58,20 @@ def _contours(runs: np.ndarray, offsets: np.ndarray, planar: np.ndarray, height:
             table[k, 0], table[k, 1] = geometry.area_and_length(points, starts, height, width)
             table[k, 2], table[k, 3] = geometry.area_and_length(hull, one_ring, 1.0, 1.0)
             table[k, 4], table[k, 5] = geometry.enclosing_ellipse(hull)
-            table[k, 6] = geometry.enclosing_rectangle(hull)[0]
+            table[k, 6], table[k, 7] = geometry.enclosing_rectangle(hull)
     return table
 
 
+def contour_measures(objects: Structures, spacing: Spacing) -> np.ndarray:
+    """Rows of contour area and length, hull area and length, ellipse axes, rectangle area, and least width."""
+    return contours_of(objects.runs, objects.offsets, is_planar(objects.boxes), *spacing).T
+
+
 def _compute(batch: Batch) -> np.ndarray:
-    objects = batch.objects
-    contours = _contours(objects.runs, objects.offsets, is_planar(objects.boxes), *batch.spacing)
-    contour_area, perimeter, hull_area, hull_perimeter, major, minor, rectangle = contours.T
-    area = objects.areas * batch.pixel_area
+    contour_area, perimeter, hull_area, hull_perimeter, major, minor, rectangle, _ = contour_measures(
+        batch.objects, batch.spacing
+    )
+    area = batch.objects.areas * batch.pixel_area
     convex_area = area + np.maximum(hull_area - contour_area, 0)  # the pixels, and the gaps that the hull closes
     return np.column_stack(
         [
@@ -84,4 +92,4 @@ def _compute(batch: Batch) -> np.ndarray:
     )
 
 
-FAMILY = Family("Morphology", lambda _: FEATURES, _compute, not_for=("interstitium",))
+FAMILY = Family("Morphology", lambda _: FEATURES, _compute, draw_shape, not_for=("interstitium",))

@@ -1,8 +1,11 @@
 """The size, shape and texture of nuclei, summarised over the structure that holds them."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 import pandas as pd
 
+from nephrolens.features.drawing import draw_nuclei
 from nephrolens.features.family import Batch, Family, Feature
 
 # What is measured of each nucleus, and the column that it is taken from. `{}` is the stain's first channel.
@@ -32,4 +35,14 @@ def _compute(batch: Batch) -> np.ndarray:
     return np.column_stack([np.bincount(owners, minlength=len(batch.objects)), summary])
 
 
-FAMILY = Family("Nuclear morphometry", lambda _: FEATURES, _compute, not_for=("nucleus",), reads="nuclei")
+def _draw(batch: Batch, names: Sequence[str], _tolerance: float) -> Iterator[np.ndarray]:
+    """Each nucleus as bright as its own value, or as its distance from the mean."""
+    assert batch.nuclei
+    members = batch.nuclei_held[1]
+    for name in names:
+        _, measure, *statistic = name.split("_")
+        own = pd.Series(batch.nuclei.measures[measure][members] if statistic else np.ones(len(members)))
+        yield draw_nuclei(batch, ((own - own.mean()).abs() if statistic == ["std"] else own).to_numpy())
+
+
+FAMILY = Family("Nuclear morphometry", lambda _: FEATURES, _compute, _draw, not_for=("nucleus",), reads="nuclei")

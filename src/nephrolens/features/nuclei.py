@@ -1,7 +1,11 @@
 """The number and crowding of the nuclei in an object. A nucleus is in the object that holds its centroid."""
 
-import numpy as np
+from collections.abc import Iterator, Sequence
 
+import numpy as np
+from scipy.spatial import KDTree
+
+from nephrolens.features.drawing import draw_nuclei
 from nephrolens.features.family import Batch, Family, Feature
 from nephrolens.jit import kernel
 
@@ -56,4 +60,16 @@ def _compute(batch: Batch) -> np.ndarray:
     return np.column_stack([counts, counts / (batch.objects.areas * batch.pixel_area), crowding])
 
 
-FAMILY = Family("Nuclei", lambda _: FEATURES, _compute, not_for=("artery", "lumen", "nucleus"), reads="nuclei")
+def _draw(batch: Batch, names: Sequence[str], _tolerance: float) -> Iterator[np.ndarray]:
+    """Every nucleus, and for crowding as bright as it has neighbours."""
+    assert batch.nuclei
+    members = batch.nuclei_held[1]
+    positions, lengths = batch.nuclei.centroids[members] * batch.spacing, batch.nuclei.measures["length"][members]
+    neighbours = KDTree(positions).query_ball_point(
+        positions, 2 * lengths.sum() / max(len(members), 1), return_length=True
+    )
+    for name in names:
+        yield draw_nuclei(batch, neighbours if "neighbors" in name else np.ones(len(members)))
+
+
+FAMILY = Family("Nuclei", lambda _: FEATURES, _compute, _draw, not_for=("artery", "lumen", "nucleus"), reads="nuclei")

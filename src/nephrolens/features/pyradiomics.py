@@ -1,6 +1,7 @@
 """A lab's own PyRadiomics parameter file (wavelets, LoG and so on), run through PyRadiomics itself."""
 
 import logging
+import re
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from nephrolens.errors import InputError, existing_file, reading
+from nephrolens.features.drawing import by_windows
 from nephrolens.features.family import Batch, Family, Feature, Protocol
 from nephrolens.features.radiomics import is_planar
 
 CONTEXT = 16  # pixels around an object for the filters to work on
+COLUMN = re.compile(r"[a-z]+_[\w-]+_(firstorder|shape(2D)?|gl(c|rl|sz|d)m|ngtdm)_\w+$")
 INSTALL = "pip install numpy setuptools wheel && pip install --no-build-isolation pyradiomics==3.0.1"
 
 
@@ -69,4 +72,4 @@ def _declare(protocol: Protocol) -> list[Feature]:
     ]
 
 
-FAMILY = Family("PyRadiomics", _declare, _compute, reads="channels", context=CONTEXT)
+FAMILY = Family("PyRadiomics", _declare, _compute, by_windows(_declare, _compute), reads="channels", context=CONTEXT)

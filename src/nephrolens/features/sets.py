@@ -1,9 +1,20 @@
 """Which families each feature set holds, and the catalogue of all their columns."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 
-from nephrolens.features import color, morphology, nuclear_morphometry, nuclei, radiomics, shape
+from nephrolens.features import (
+    color,
+    histolens,
+    morphology,
+    mrps,
+    nuclear_morphometry,
+    nuclei,
+    pyradiomics,
+    radiomics,
+    shape,
+)
 from nephrolens.features.family import Family, Feature, Protocol
 from nephrolens.options import STAINS
 from nephrolens.stains import StainModel
@@ -14,9 +25,17 @@ SETS: dict[str, tuple[Family, ...]] = {
     "color": (color.FAMILY,),
     "nuclei": (nuclei.FAMILY,),
     "nuclear_morphometry": (nuclear_morphometry.FAMILY,),
+    "histolens": (histolens.FAMILY,),
+    "mrps": (mrps.FAMILY,),
 }
 FAMILIES = tuple(dict.fromkeys(family for families in SETS.values() for family in families))
 SETS["pathomics"] = SETS["radiomics"] + SETS["morphology"] + SETS["color"] + SETS["nuclei"]
+
+_STAINING_WORDS = re.compile(
+    r"intens|colou?r|bright|uneven|granular|gr[ae]y|stain|h[ae]+matox|eosin|firstorder|gl[a-z]{1,3}m|ngtdm|haralick|textur|"
+    r"(^|[\W_])(od|dab|pas|red|green|blue|hue|saturation|intden)($|[\W_])|^mean$",
+    re.IGNORECASE,
+)
 
 
 def families_of(sets: Iterable[str]) -> list[Family]:
@@ -35,6 +54,22 @@ def catalogue() -> dict[str, tuple[Family, Feature]]:
         for protocol in protocols + [Protocol()] * (family.reads != "color")
         for feature in family.declare(protocol)
     }
+
+
+def family_of(name: str) -> Family | None:
+    """The family of a column, if it is one of our features. Those from a parameter file are known by their form."""
+    if name in catalogue():
+        return catalogue()[name][0]
+    return pyradiomics.FAMILY if pyradiomics.COLUMN.match(name) else None
+
+
+def depends_on_staining(name: str) -> bool:
+    """Whether a darker or a paler slide changes a feature. Other tools' columns are judged by their names."""
+    if (family := family_of(name)) and family is not nuclear_morphometry.FAMILY:
+        return family.reads in ("channels", "color") and not name.startswith(
+            ("histolens_whole_", "histolens_boundary_")
+        )
+    return bool(_STAINING_WORDS.search(name))
 
 
 def titled(name: str) -> str:

@@ -5,6 +5,7 @@ import numpy as np
 from nephrolens import runs as rle
 from nephrolens.contours import midpoint_rings
 from nephrolens.features import geometry
+from nephrolens.features.drawing import draw_shape
 from nephrolens.features.family import Batch, Family, Feature
 from nephrolens.features.radiomics import is_planar
 from nephrolens.jit import kernel
@@ -55,4 +56,4 @@ def _compute(batch: Batch) -> np.ndarray:
     return np.where(planar, columns, np.nan).T
 
 
-FAMILY = Family("Shape", lambda _: FEATURES, _compute, not_for=("interstitium",))
+FAMILY = Family("Shape", lambda _: FEATURES, _compute, draw_shape, not_for=("interstitium",))

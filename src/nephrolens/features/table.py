@@ -82,8 +82,7 @@ def measure_objects(
         batch = Batch(objects, window, slide, protocol, nuclei)
         values = np.full((len(objects), ends[-1]), np.nan)
         for family, start, stop in zip(families, ends, ends[1:], strict=False):
-            applies = ~objects.is_class(*family.not_for)
-            if applies.any() and (nuclei or family.reads != "nuclei"):
+            if (applies := family.applies(batch)).any():
                 values[applies, start:stop] = family.compute(batch)[applies]
         return values
 

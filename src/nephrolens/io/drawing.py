@@ -77,6 +77,11 @@ class Drawing:
             self._packed.append(outline.wkb)
             self._rows.append({"class": canonical(class_name or "") or UNCLASSIFIED, **attributes})
 
+    @property
+    def reach(self) -> np.ndarray:
+        """The greatest row and column of any outline."""
+        return shapely.total_bounds(shapely.from_wkb(self._packed or [None]))[2:]
+
     def add_layer(
         self, class_name: str, regions: Iterable[tuple[shapely.Geometry | None, bool, dict[str, Any]]]
     ) -> None:

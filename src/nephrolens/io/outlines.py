@@ -1,6 +1,6 @@
 """Structures from and to any file, chosen by its extension."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -70,6 +70,31 @@ def read_structures(source: StructuresLike, slide: Slide, how: Settings | None =
     return _classified(structures, how.class_name, class_map)
 
 
+def read_regions(regions: StructuresLike | None, slide: Slide, settings: Settings) -> Structures | None:
+    """Named regions, in any form that structures take."""
+    how = Settings(instances=True, outline_scale=settings.outline_scale)
+    return None if regions is None else read_structures(regions, slide, how)
+
+
+def natural_shape(sources: Iterable[StructuresLike], scale: float | None) -> tuple[tuple[int, int], bool]:
+    """The size of the image that some outlines belong to, if they say, or else one that holds them all."""
+    reach = np.ones(2)
+    for source in sources:
+        if isinstance(source, Mapping):
+            return natural_shape(source.values(), scale)
+        if isinstance(source, str | Path) and Path(source).suffix.lower() in DRAWING_READERS:
+            source = read_drawing(Path(source))
+        if isinstance(source, Drawing):
+            reach = np.fmax(reach, source.reach * max(scale or 1, 1))
+            continue
+        if isinstance(source, str | Path) and (path := existing_file(source)).suffix.lower() == ".parquet":
+            with reading(path, "structures"):
+                return read_stored(path).shape, True
+        shape = label_images.read_planes(Path(source))[0][1].shape if isinstance(source, str | Path) else source.shape
+        return (shape[0], shape[1]), True
+    return (int(reach[0]) + 1, int(reach[1]) + 1), False
+
+
 def _from_planes(
     planes: list[tuple[str | None, Raster]], slide: Slide, how: Settings, class_map: ClassMap | None
 ) -> Structures:
@@ -88,9 +113,7 @@ def _from_planes(
 def _classified(structures: Structures, class_name: str | None, class_map: ClassMap | None) -> Structures:
     """Rename the classes that a file names. Those that the map doesn't mention keep their names."""
     names = structures.objects["class"]
-    renamed = (
-        dict.fromkeys([name for name in structures.classes if _is_unnamed(name)], class_name) if class_name else {}
-    )
+    renamed = dict.fromkeys([name for name in structures.classes if is_unnamed(name)], class_name) if class_name else {}
     if class_map:
         targets = {source.lower(): name for name, sources in class_map.items() for source in sources}
         for name in structures.classes:
@@ -107,7 +130,7 @@ def _classified(structures: Structures, class_name: str | None, class_map: Class
     )
 
 
-def _is_unnamed(name: str) -> bool:
+def is_unnamed(name: str) -> bool:
     return name in (UNCLASSIFIED, DEFAULT_CLASS) or name.removeprefix("layer_").isdecimal()
 
 

@@ -1,6 +1,7 @@
 """Settings as a JSON file, which the widgets save and every command takes."""
 
-from dataclasses import asdict, fields, replace
+import json
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +21,19 @@ def file_of(settings: Settings, name: str) -> Path | None:
 
 def to_dict(settings: Settings) -> dict[str, Any]:
     """Settings as JSON can hold them, with files named by their whole paths."""
-    content = asdict(settings) | {
+    content = vars(settings) | {
         name: str(file.resolve()) for name in FILE_SETTINGS if (file := file_of(settings, name))
     }
+    if not isinstance(rules := content["subcompartments"], str | dict | None):
+        if getattr(rules, "custom", rules) is not None:
+            raise InputError(
+                "A sub-compartment function or array can't be saved: use rules, or measure slide by slide."
+            )
+        content["subcompartments"] = rules.to_dict()
     if isinstance(settings.class_map, dict):
         entries = ((key if isinstance(key, tuple) else [key], name) for key, name in settings.class_map.items())
         content["class_map"] = ",".join(f"{'+'.join(map(str, keys))}={name}" for keys, name in entries)
-    return content
+    return json.loads(json.dumps(content))
 
 
 def write_settings(path: Path, settings: Settings) -> None:

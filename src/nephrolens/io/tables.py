@@ -22,6 +22,7 @@ TEXT_COLUMNS = (
     "slide",
     "structures",
     "regions",
+    "nuclei",
     "subject",
     "group",
     "section",

@@ -174,3 +174,21 @@ def outline(maps: dict[str, np.ndarray]) -> tuple[np.ndarray, float]:
         corners = centre + directions * smooth[:, None]
         centre = (corners.max(axis=0) + corners.min(axis=0)) / 2
     return corners + 0.5, float(sum(WEIGHTS[name] * mark[on_path].mean() for name, mark in marks.items()))
+
+
+def contents(maps: dict[str, np.ndarray], corners: np.ndarray) -> dict[str, float]:
+    """What tells a glomerulus from a tubule or a clump of cells: nuclei in its middle, and structure in no order."""
+    mask = cv2.fillPoly(np.zeros((CROP, CROP), np.uint8), [np.rint(corners[:, ::-1] - 0.5).astype(np.int32)], 1)
+    depth = _depth(mask.view(bool))
+    middle, around = depth > 0.35, (cv2.dilate(mask, np.ones((25, 25))) > 0) & (mask == 0)
+    nuclei = (maps["nuclei"] - maps["nuclei"].mean()) / (maps["nuclei"].std() + 1e-6)
+    down, across = np.gradient(maps["gray"])
+    stretch, shear, energy = (blurred(one, 3) for one in (down**2 - across**2, 2 * down * across, down**2 + across**2))
+    disorder = energy - np.hypot(stretch, shear) + 1e-3
+    radii = np.hypot(*(corners - corners.mean(axis=0)).T)
+    return {
+        "nuclei": nuclei[middle].mean(),
+        "nuclei_around": nuclei[around].mean(),
+        "disorder": np.log(np.median(disorder[middle]) / np.median(disorder[around])),
+        "size": np.log(2 * radii.mean() / DIAMETER) ** 2,
+    }

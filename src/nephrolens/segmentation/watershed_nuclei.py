@@ -33,7 +33,7 @@ MIN_AREA_UM2 = 10.0
 MAX_AREA_UM2 = 400.0
 
 
-def _nuclear_weights(stain: StainModel) -> np.ndarray:
+def nuclear_weights(stain: StainModel) -> np.ndarray:
     """What to multiply red, green and blue optical density by, to get the amount of nuclear dye."""
     if stain.name in OTHER_DYE:  # membranes take up some hematoxylin, but far more of the other dye
         return stain.unmixing @ [1, -OTHER_DYE[stain.name]]
@@ -50,7 +50,7 @@ def _amounts(rgb: np.ndarray, table: np.ndarray) -> np.ndarray:
     return amounts
 
 
-def _disc(radius: float) -> np.ndarray:
+def disc(radius: float) -> np.ndarray:
     return (np.hypot(*np.ogrid[-int(radius) : int(radius) + 1, -int(radius) : int(radius) + 1]) <= radius).view(
         np.uint8
     )
@@ -77,10 +77,14 @@ def _threshold(dye: np.ndarray, mpp: float) -> np.ndarray:
     return rest + np.maximum(HALFWAY * (nuclear - rest), MIN_CONTRAST)
 
 
+def weighted_density(rgb: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The sum of each pixel's three optical densities, times their weights."""
+    return _amounts(rgb.reshape(-1), np.outer(weights, DENSITY_OF_BYTE).astype(np.float32)).reshape(rgb.shape[:2])
+
+
 def label_nuclei(rgb: np.ndarray, stain: StainModel, mpp: float) -> np.ndarray:
     """Label the nuclei of one window."""
-    table = np.outer(_nuclear_weights(stain), DENSITY_OF_BYTE).astype(np.float32)
-    dye = _amounts(rgb.reshape(-1), table).reshape(rgb.shape[:2])
+    dye = weighted_density(rgb, nuclear_weights(stain))
     size = 2 * round(2 * SMOOTHING_UM / mpp) + 1
     dye = cv2.GaussianBlur(dye, (size, size), SMOOTHING_UM / mpp)
 
@@ -88,7 +92,7 @@ def label_nuclei(rgb: np.ndarray, stain: StainModel, mpp: float) -> np.ndarray:
 
     mask = (excess > 0).view(np.uint8)
     fill_holes(mask, MAX_HOLE_UM2 / mpp**2)  # the pale centres of vesicular nuclei
-    mask = cv2.morphologyEx(mask, cv2.MORPH_OPEN, _disc(OPENING_UM / mpp))  # membranes are thinner than this
+    mask = cv2.morphologyEx(mask, cv2.MORPH_OPEN, disc(OPENING_UM / mpp))  # membranes are thinner than this
     height = cv2.scaleAdd(np.minimum(excess, 0.2), DARKNESS_UM / mpp, cv2.distanceTransform(mask, cv2.DIST_L2, 5))
     return watershed(mask, cv2.blur(height, (3, 3)), PROMINENCE_UM / mpp, 16)
 

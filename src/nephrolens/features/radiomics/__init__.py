@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from nephrolens.features.drawing import by_windows
 from nephrolens.features.family import Batch, Family, Feature, Protocol
 from nephrolens.features.radiomics import glcm, intensity, matrices, ngtdm, sizes
 from nephrolens.jit import kernel
@@ -120,4 +121,4 @@ def _declare(protocol: Protocol) -> list[Feature]:
     ]
 
 
-FAMILY = Family("Intensity and texture", _declare, _compute, reads="channels")
+FAMILY = Family("Intensity and texture", _declare, _compute, by_windows(_declare, _compute), reads="channels")

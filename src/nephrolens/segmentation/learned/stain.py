@@ -1,5 +1,8 @@
 """Recognising the stain. Hue alone confuses one lab's PAS with another's H&E, so a small network decides."""
 
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+
 import numpy as np
 from scipy.special import expit
 
@@ -15,6 +18,7 @@ from nephrolens.tiling import Box
 PATCH = 160
 PATCHES = 6
 SURE = 0.8
+SURE_OF_MANY = 0.7
 COARSEST_MPP = 4.0  # membranes, which set PAS apart from H&E, are lost beyond this
 
 
@@ -36,13 +40,25 @@ def stain_chances(slide: Slide, structures: Structures | None = None) -> dict[st
     return dict(zip(STAINS, (total / total.sum()).tolist(), strict=True))
 
 
-def recognise_stain(slide: Slide, structures: Structures | None = None) -> str:
-    """The stain of a slide, or an error that asks for it."""
+def recognise_stain(slides: Sequence[Slide], what: str, structures: Structures | None = None) -> str:
+    """The one stain of some slides, or an error that asks for it."""
     ask = f"say which it is (--stain {'|'.join(STAINS)})."
-    if slide.mpp > COARSEST_MPP:
-        raise InputError(f"{slide.name} is too coarse to tell its stain: {ask}")
-    chances = stain_chances(slide, structures)
-    first, second = sorted(chances, key=chances.__getitem__, reverse=True)[:2]
-    if chances[first] < SURE:
-        raise InputError(f"The stain of {slide.name} is unclear, perhaps {TITLES[first]} or {TITLES[second]}: {ask}")
+    if not (fine := [slide for slide in slides if slide.mpp <= COARSEST_MPP]):
+        raise InputError(f"The stain of {what} can't be told at such a coarse pixel size: {ask}")
+    each = []
+    for slide in fine:
+        with suppress(InputError) if len(fine) > 1 else nullcontext():  # a study reports a broken slide in its turn
+            each.append(list(stain_chances(slide, structures).values()))
+    chances = np.mean(each or [[0] * len(STAINS)], axis=0)
+    first, second = (STAINS[i] for i in np.argsort(-chances)[:2])
+    if chances.max() < (SURE if len(fine) == 1 else SURE_OF_MANY):
+        raise InputError(f"The stain of {what} is unclear, perhaps {TITLES[first]} or {TITLES[second]}: {ask}")
     return first
+
+
+def other_stain(slide: Slide, structures: Structures, expected: str) -> str | None:
+    """The stain that a slide surely has, if that isn't the one expected."""
+    if slide.is_gray or slide.mpp > COARSEST_MPP:
+        return None
+    chances = stain_chances(slide, structures or None)
+    return next((name for name, chance in chances.items() if chance >= SURE and name != expected), None)

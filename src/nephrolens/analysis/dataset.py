@@ -1,0 +1,234 @@
+"""A table made ready for analysis: which columns are features, which rows count, and how much."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from nephrolens.classes import EXCLUDE, canonical
+from nephrolens.errors import InputError
+from nephrolens.features.sets import SETS, catalogue, family_of
+from nephrolens.features.table import LEADING_COLUMNS
+from nephrolens.io.tables import TEXT_COLUMNS
+from nephrolens.options import as_names
+from nephrolens.progress import notify
+
+ALL = "all"
+MAX_WEIGHT = 5.0
+MIN_CROP_FILL = 0.45
+_NOT_A_FEATURE = re.compile(
+    r"(^|[\W_])(ids?|index|unnamed|label|parent|subject|group|slide|batch|section|centroid|bbox|position|location|coords?|mpp)($|[\W_\d])"
+    r"|^(x|y|z|xm|ym|bx|by|row|col|column|n|no|nr|number|object|cell|animal|mouse|patient|age|sex|touches_border)([\W_]+(um|µm|px))?\W*$"
+    r"|(image|object)number|center_[xyz]|^[xy]_?(min|max)$",
+    re.IGNORECASE,
+)
+
+
+def column_named(table: pd.DataFrame, name: str, purpose: str) -> str:
+    """The table's spelling of a column that a user typed."""
+    for column in sorted(table.columns, key=lambda column: column != name):
+        if column.casefold() == name.strip().casefold():
+            return column
+    others = [column for column in table.columns if family_of(column) is None]
+    raise InputError(f"There is no column '{name}' for {purpose}: choose from {', '.join(others[:30])}.")
+
+
+def as_text(values: pd.Series) -> pd.Series:
+    """Labels as they are read, so that 1.0 is `1`."""
+    codes, distinct = pd.factorize(values)
+    return (
+        pd.Series([f"{one:g}" if isinstance(one, float) else str(one) for one in distinct], dtype="str")
+        .reindex(codes)
+        .set_axis(values.index)
+    )
+
+
+def matching(names: Sequence[str], wanted: Any, what: str) -> list[str]:
+    """The names that some words select: a name, a pattern such as `pas_glcm_*`, or a feature set."""
+    chosen: set[str] = set()
+    for word in as_names(wanted):
+        found = [name for name in names if name.casefold() == word.casefold()]
+        found = found or [
+            name
+            for name in names
+            if fnmatchcase(name.casefold(), word.casefold()) or family_of(name) in SETS.get(word, ())
+        ]
+        if not found:
+            close = get_close_matches(word, names, 5, 0.3) or names[:5]
+            raise InputError(f"{what} '{word}' matches no numeric column: the nearest are {', '.join(close)}.")
+        chosen.update(found)
+    return [name for name in names if name in chosen]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """A table of objects, which is never copied, as it may hold gigabytes.
+
+    Attributes
+    ----------
+    rows
+        For each row that counts, under its position in `table`: `stain`, `class`, `subject`, `slide` and `weight`.
+    slides
+        What is known of each slide, under its name.
+    exclusions
+        A sentence for each kind of thing that was left out.
+    """
+
+    table: pd.DataFrame
+    features: list[str]
+    rows: pd.DataFrame
+    slides: pd.DataFrame | None = None
+    exclusions: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls,
+        table: pd.DataFrame,
+        slides: pd.DataFrame | None = None,
+        *,
+        targets: Sequence[str] = (),
+        features: Any = None,
+        exclude: Any = None,
+        region: str | None = None,
+        classes: Any = None,
+    ) -> Self:
+        """Choose the features, none of them among `targets`, and the rows."""
+        if table.empty:
+            raise InputError("The table has no rows: measure some objects first.")
+        table = table.reset_index(drop=True)
+        rows = pd.DataFrame(
+            {name: table[name].fillna(ALL) if name in table else ALL for name in ("stain", "class")}, table.index
+        )
+        subjects = table["subject"] if "subject" in table else table.get("slide", pd.Series(table.index.astype(str)))
+        rows = rows.assign(subject=subjects, slide=table.get("slide", subjects).fillna(subjects), weight=1.0)
+        data = cls(table, _features(table, targets, features, exclude), rows, slides)
+        if classes:
+            data = data.keeping(rows["class"].isin(_among(as_names(classes), rows["class"], "class")))
+        if region:
+            names = _among([region], table.get("region"), "region")
+            data = data.keeping(data.column("region").isin(names), f"lie outside the region {region}")
+        if "region" in table:
+            data = data.keeping(data.column("region") != EXCLUDE, "lie in a region marked exclude")
+        if "touches_border" in table:
+            data = data._without_cut_objects()
+        if data.rows["subject"].isna().any():
+            first = data.rows[data.rows["subject"].isna()].index[0]
+            raise InputError(
+                f"Row {first + 1} of the table ({table.iloc[first].dropna().iloc[0]}) has no subject: fill it in."
+            )
+        return data
+
+    def column(self, name: str) -> pd.Series:
+        return self.table[name].iloc[self.rows.index]
+
+    def values(self, name: str, positions: np.ndarray | pd.Index | None = None) -> np.ndarray:
+        """One feature of the rows that count, or of some. Infinity is as undefined as NaN."""
+        values = self.table[name].to_numpy(float, na_value=np.nan)[self.rows.index if positions is None else positions]
+        values[np.isinf(values)] = np.nan
+        return values
+
+    def matrix(self, names: Sequence[str], dtype: type = float) -> np.ndarray:
+        matrix = np.empty((len(names), len(self.rows)), dtype)
+        for row, name in zip(matrix, names, strict=True):
+            row[:] = self.values(name)
+        return matrix.T
+
+    def keeping(self, kept: pd.Series | np.ndarray, reason: str = "") -> Self:
+        """Only some of the rows that count. With a `reason`, the others are listed among the exclusions."""
+        kept = np.asarray(kept, bool)
+        counts = self.rows["class"][~kept].value_counts(sort=False)
+        which = "" if list(counts.index) == [ALL] else f" ({', '.join(f'{name}: {n:,}' for name, n in counts.items())})"
+        said = [f"Left out {counts.sum():,} objects that {reason}{which}."] if reason and counts.sum() else []
+        return replace(self, rows=self.rows[kept], exclusions=self.exclusions + said)
+
+    def labelled(self, name: str, values: pd.Series, what: str) -> Self:
+        """With one more column in `rows`, and without the rows that have no value for it."""
+        return replace(self, rows=self.rows.assign(**{name: values})).keeping(values.notna(), f"have no {what}")
+
+    def strata(self) -> Iterator[tuple[str, str, Self]]:
+        """The stain, class and rows of each part that is analysed by itself."""
+        for (stain, name), rows in self.rows.groupby(["stain", "class"], sort=False):
+            yield str(stain), str(name), replace(self, rows=rows)
+
+    def areas(self) -> pd.Series:
+        """Each object's area in µm², from whichever columns give it."""
+        areas = pd.Series(np.nan, self.table.index)
+        for name in ("morphology_area", "shape2D_PixelSurface", "histolens_whole_area_total"):
+            areas = areas.fillna(self.table.get(name, np.nan))
+        return areas.fillna(self.table.filter(regex="^color_.*_area$").sum(axis=1, min_count=1))
+
+    def _without_cut_objects(self) -> Self:
+        """Large objects are cut more often, so each whole one is weighted by one over its chance of fitting."""
+        cut = self.column("touches_border").fillna(False).astype(bool) & (self.rows["class"] != "interstitium")
+        if not cut.any() or not {"centroid_x_um", "centroid_y_um"} <= set(self.table):
+            return self.keeping(~cut, "are cut by the image border")
+        rows, areas = self.rows, self.areas().iloc[self.rows.index]
+        x, y = self.column("centroid_x_um"), self.column("centroid_y_um")
+        alone = rows.groupby(["slide", "class"])["weight"].transform("size") == 1
+        is_crop = alone & (areas >= MIN_CROP_FILL * 4 * x * y)  # the image was cut to the object, not the reverse
+        span = (
+            (self.table["morphology_convex_perimeter"].iloc[rows.index] / np.pi)
+            if "morphology_convex_perimeter" in self.table
+            else np.nan
+        )
+        span = pd.Series(span, rows.index).fillna(2 * np.sqrt(areas / np.pi)).where(rows["class"] != "interstitium")
+        chance = pd.Series(1.0, rows.index)
+        for centres, side in ((x, "width_um"), (y, "height_um")):
+            by_slide = centres.groupby(rows["slide"])
+            known = rows["slide"].map(self.slides[side]) if self.slides is not None and side in self.slides else np.nan
+            size = pd.Series(known, rows.index).fillna(by_slide.transform("max") + by_slide.transform("min"))
+            chance *= (1 - span / size).clip(lower=0).fillna(1)
+        weights = (1 / chance.clip(lower=1 / MAX_WEIGHT)).where(
+            ~is_crop & cut.groupby(rows["slide"]).transform("any"), 1.0
+        )
+        return replace(self, rows=rows.assign(weight=weights)).keeping(
+            ~cut | is_crop, "are cut by the image border; the whole ones are weighted by their chance of being cut"
+        )
+
+
+def _among(wanted: Sequence[str], values: pd.Series | None, what: str) -> list[str]:
+    present = {} if values is None else {name.casefold(): name for name in values.dropna().unique()}
+    for name in wanted:
+        if canonical(name).casefold() not in present:
+            raise InputError(
+                f"The table has no {what} called '{name}': it has {', '.join(present.values()) or 'none'}."
+            )
+    return [present[canonical(name).casefold()] for name in wanted]
+
+
+def _features(table: pd.DataFrame, targets: Sequence[str], features: Any, exclude: Any) -> list[str]:
+    numeric = [name for name in table.select_dtypes("number") if name not in targets]
+    is_ours = {"class", "label"} <= set(table) and any(name in catalogue() for name in numeric)
+    if features:
+        chosen = matching(numeric, features, "The feature")
+    elif is_ours:
+        chosen = [name for name in numeric if family_of(name)]
+    else:
+        chosen = [name for name in numeric if not _NOT_A_FEATURE.search(name) and name not in LEADING_COLUMNS]
+    dropped = matching(list(table), exclude, "The exclusion") if exclude else []
+    chosen = [name for name in chosen if name not in dropped]
+    if not is_ours and not features:
+        _check_text_among_numbers(table, [*targets, *as_names(exclude)])
+        notify(f"Features: {', '.join(chosen) or 'none'}. Change the list with --features or --exclude.")
+    if not chosen:
+        raise InputError(
+            "The table has no numeric columns to analyse: measure some features, or name them (--features)."
+        )
+    return chosen
+
+
+def _check_text_among_numbers(table: pd.DataFrame, ignored: Sequence[str]) -> None:
+    """One typo makes a column text, and it would then be dropped unseen."""
+    for name in table.select_dtypes(["str", "object"]):
+        if name not in (*ignored, *TEXT_COLUMNS) and not _NOT_A_FEATURE.search(name):
+            text = table[name].dropna().head(100_000)
+            is_number = pd.to_numeric(text.astype("str").str.replace(",", "."), errors="coerce").notna()
+            if 0.5 < is_number.mean() < 1:
+                raise InputError(
+                    f"Column '{name}' holds '{text[~is_number].iloc[0]}' among its numbers: correct or delete that value, or --exclude the column."
+                )

@@ -1,0 +1,258 @@
+"""Fitting a grading score by the MRPS paper's procedure, on the training subjects alone."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+
+from nephrolens.analysis import validation
+from nephrolens.analysis.dataset import ALL, Dataset, as_text
+from nephrolens.analysis.formula import Formula, Term
+from nephrolens.analysis.subject_tests import welch
+from nephrolens.analysis.summaries import subject_means
+from nephrolens.errors import InputError
+from nephrolens.features.sets import catalogue
+from nephrolens.progress import notify, report
+
+MIN_TAU = 0.15
+TOP = 15
+FALLBACK_FEATURES = 5
+LASSO_FOLDS = 10
+PENALTIES = 30
+TREES = 500
+MIN_SUBJECTS_A_SIDE = 6
+MAX_GRADES = 12
+_ROMAN = {"I": 1, "II": 2, "III": 3, "IV": 4, "V": 5, "VI": 6}
+
+
+def grade_numbers(values: pd.Series, column: str) -> pd.Series:
+    """Grades as numbers, whether typed as 2, S2, `grade 2`, 2+ or II."""
+    numbers = {}
+    for text in (typed := as_text(values)).dropna().unique():
+        found = re.fullmatch(r"[A-Za-z]*[ _]?(\d+(?:[.,]\d+)?)\+?|(?:[A-Za-z]+ )?(I{1,3}|IV|VI?)", text.strip())
+        if not found:
+            raise InputError(f"The grade '{text}' in column '{column}' can't be read: write a number, such as 2 or S2.")
+        numbers[text] = float(found[1].replace(",", ".")) if found[1] else _ROMAN[found[2]]
+    return typed.map(numbers).astype(float)
+
+
+def scored_objects(data: Dataset, object_class: str | None) -> tuple[str, Dataset]:
+    """The class that is scored, by default the glomeruli, and its rows."""
+    classes = list(data.rows["class"].unique())
+    name = object_class or next(
+        (one for one in ("glomerulus", "tuft") if one in classes), classes[0] if len(classes) == 1 else "glomerulus"
+    )
+    if name not in classes and classes != [ALL]:
+        raise InputError(
+            f"The table has no whole object of class {name}, which the score needs: it has {', '.join(classes) or 'none'}."
+        )
+    data = data.keeping(data.rows["class"].isin([name, ALL]))
+    if data.rows["stain"].nunique() > 1:
+        raise InputError(
+            f"Different stains are never pooled, and the table has {', '.join(data.rows['stain'].unique())}: use one."
+        )
+    return name, data
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Each candidate's `tau`, `lasso` coefficient, `accuracy` and `gini` importance, and the LASSO's path."""
+
+    candidates: pd.DataFrame
+    path: pd.DataFrame
+    deviance: pd.DataFrame
+    chosen: list[str]
+    remark: str
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """`subjects` has each one's `grade`, `set`, `exponent`, `score` and `predicted` grade, and the chosen features."""
+
+    formula: Formula
+    selection: Selection
+    subjects: pd.DataFrame
+    metrics: dict[str, Any]
+    balance: pd.DataFrame
+    exclusions: list[str]
+
+
+def _lasso(x: pd.DataFrame, upper: np.ndarray, subjects: np.ndarray) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The coefficients at each penalty, and the cross-validated deviance with its standard error."""
+    z = (x - x.mean()) / x.std(ddof=0)
+    penalties = np.abs(z.T @ (upper - upper.mean())).max() / len(z) * np.geomspace(1, 0.005, PENALTIES)
+
+    def fitted(rows: np.ndarray, penalty: float) -> tuple[LogisticRegression, pd.DataFrame]:
+        own = ((x - x.iloc[rows].mean()) / x.iloc[rows].std(ddof=0).replace(0, 1)).to_numpy()
+        model = LogisticRegression(
+            C=1 / (penalty * len(rows)),
+            l1_ratio=1,
+            solver="liblinear",
+            intercept_scaling=10,
+            max_iter=2000,
+            tol=1e-3,
+            random_state=0,
+        )
+        return model.fit(own[rows], upper[rows]), own
+
+    losses = []
+    for fold, (train, test) in enumerate(validation.splits(upper, subjects, LASSO_FOLDS)):
+        report("LASSO", fold, LASSO_FOLDS)
+        fits = (fitted(train, penalty) for penalty in penalties)
+        losses.append(
+            [2 * log_loss(upper[test], model.predict_proba(own[test]), labels=[False, True]) for model, own in fits]
+        )
+    path = pd.DataFrame([fitted(np.arange(len(x)), penalty)[0].coef_[0] for penalty in penalties], penalties, x.columns)
+    return path, pd.DataFrame(losses, columns=penalties).agg(["mean", "sem"]).T
+
+
+def forest_importances(x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Breiman's mean decrease in out-of-bag accuracy when a feature is shuffled, and the mean decrease in Gini."""
+    x, rng = x.astype(np.float32), np.random.default_rng(0)
+    forest = RandomForestClassifier(TREES, random_state=0).fit(x, labels)
+    decrease = np.zeros(x.shape[1])
+    for tree, bag in zip(forest.estimators_, forest.estimators_samples_, strict=True):
+        if len(out := np.setdiff1d(np.arange(len(x)), bag)):
+            used = np.unique(tree.tree_.feature[tree.tree_.feature >= 0])
+            shuffled = np.repeat(x[None, out], len(used) + 1, axis=0)
+            for copy, feature in zip(shuffled[1:], used, strict=True):
+                copy[:, feature] = rng.permutation(copy[:, feature])
+            called = forest.classes_[tree.predict(shuffled.reshape(-1, x.shape[1])).astype(int)]
+            accuracy = (called.reshape(len(shuffled), -1) == labels[out]).mean(axis=1)
+            decrease[used] += accuracy[0] - accuracy[1:]
+    return decrease / TREES, forest.feature_importances_
+
+
+def select(x: pd.DataFrame, grades: np.ndarray, upper: np.ndarray, subjects: np.ndarray) -> Selection:
+    tau = x.apply(lambda column: stats.kendalltau(column, grades).statistic)
+    passed, remarks = tau.index[tau.abs() >= MIN_TAU], []
+    if passed.empty:
+        passed, remarks = (
+            tau.abs().nlargest(1).index,
+            [f"No feature reaches |tau| {MIN_TAU}, so the nearest is used: expect no predictive power."],
+        )
+    path, deviance = _lasso(x[passed], upper, subjects)
+    accuracy, gini = forest_importances(x[passed].to_numpy(), upper)
+    table = pd.DataFrame(
+        {"tau": tau[passed], "lasso": path.loc[deviance["mean"].idxmin()], "accuracy": accuracy, "gini": gini}
+    )
+    ranks = table[["accuracy", "gini"]].rank(ascending=False, method="first")
+    chosen = (table["lasso"] != 0) & (ranks <= TOP).all(axis=1)
+    if not chosen.any():
+        chosen = ranks.sum(axis=1).rank(method="first") <= FALLBACK_FEATURES
+        remarks.append(
+            f"The LASSO and the forest share no feature, so the forest's best {chosen.sum()} are used: the evidence for them is weak."
+        )
+    return Selection(table.assign(chosen=chosen), path, deviance, list(table.index[chosen]), " ".join(remarks))
+
+
+def fit_score(data: Dataset, column: str, object_class: str | None = None, upper_from: str | None = None) -> Fit:
+    """Fit on two thirds of the subjects, and validate on the rest."""
+    name, data = scored_objects(data, object_class)
+    numbers = grade_numbers(data.column(column), column)
+    if numbers.isna().any():
+        lacking = list(data.rows["subject"][numbers.isna()].unique())
+        raise InputError(
+            f"{len(lacking)} subjects have no grade in column '{column}' ({', '.join(lacking[:6])}): fill them in, or remove them."
+        )
+    means = subject_means(data.labelled("grade", numbers, "grade"), ["grade"])
+    grades, subjects = (means.index.get_level_values(level).to_numpy() for level in ("grade", "subject"))
+    levels = np.unique(grades)
+    if not 2 <= len(levels) <= MAX_GRADES:
+        raise InputError(f"A score needs 2 to {MAX_GRADES} different grades, and column '{column}' has {len(levels)}.")
+    first_upper = (
+        grade_numbers(pd.Series([upper_from]), "--upper-from").item() if upper_from else levels[(len(levels) + 1) // 2]
+    )
+    upper = grades >= first_upper
+    sides = pd.Series(np.where(upper, f"grade {first_upper:g} or more", f"a grade below {first_upper:g}"))
+    validation.require_subjects(sides, pd.Series(subjects), MIN_SUBJECTS_A_SIDE, "ranges of grades")
+
+    train = validation.fold_numbers(grades, subjects, 3) != 2
+    usable = (means[train].count() >= 0.9 * train.sum()) & (means[train].std() > 1e-11 * means[train].abs().max())
+    if not usable.any():
+        raise InputError("No feature is defined for nearly all subjects and varies among them: measure more features.")
+    x = means.loc[:, usable].fillna(means[train].median())
+    selection = select(x[train], grades[train], upper[train], subjects[train])
+    if selection.remark:
+        notify(selection.remark)
+    formula = _formula(name, x[selection.chosen][train], grades[train], upper[train])
+    table = (
+        formula.apply(x).rename(columns={"grade": "predicted"}).assign(set=np.where(train, "training", "validation"))
+    )
+    table = table.join(x[selection.chosen]).reset_index()
+    unused = [f"{np.sum(~usable)} features were constant, or undefined in over a tenth of the subjects."] * int(
+        (~usable).any()
+    )
+    return Fit(
+        formula, selection, table, _metrics(formula, table), _balance(table, selection.chosen), data.exclusions + unused
+    )
+
+
+def _formula(object_class: str, x: pd.DataFrame, grades: np.ndarray, upper: np.ndarray) -> Formula:
+    """A slight ridge penalty keeps the coefficients finite where the grades separate completely."""
+    model = LogisticRegression(C=10, max_iter=1000).fit(((x - x.mean()) / x.std()).to_numpy(), upper)
+    slopes = model.coef_[0] / x.std()
+    intercept = float(model.intercept_[0] - slopes @ x.mean())
+    exponent, levels = (x @ slopes + intercept).to_numpy(), np.unique(grades)
+    thresholds = np.maximum.accumulate([validation.youden_threshold(grades >= level, exponent) for level in levels[1:]])
+    terms = [
+        Term(
+            name,
+            catalogue()[name][1].unit if name in catalogue() else "",
+            *map(float, (slopes[name], x[name].median(), x[name].min(), x[name].max())),
+        )
+        for name in x
+    ]
+    return Formula(object_class, intercept, terms, [f"{level:g}" for level in levels], thresholds.tolist())
+
+
+def _metrics(formula: Formula, table: pd.DataFrame) -> dict[str, Any]:
+    """The figures of the validation subjects, and under `training` the optimistic ones of the rest."""
+
+    def of(part: pd.DataFrame) -> dict[str, Any]:
+        grades, exponent = part["grade"].to_numpy(), part["exponent"].to_numpy()
+        correlation = stats.spearmanr(grades, exponent) if np.ptp(exponent) else None
+        return {
+            "subjects": int(part["subject"].nunique()),
+            "obuchowski": validation.obuchowski(grades, exponent),
+            "obuchowski_interval": validation.obuchowski_interval(grades, exponent),
+            "spearman": correlation and float(correlation.statistic),
+            "spearman_p": correlation and float(np.nan_to_num(correlation.pvalue, nan=1)),
+            "exact_agreement": float(np.mean(part["predicted"].astype(float) == grades)),
+            "boundaries": [
+                {
+                    "grade_at_least": grade,
+                    "threshold": cut,
+                    **validation.roc(grades >= float(grade), exponent, cut).to_dict(),
+                }
+                for grade, cut in zip(formula.grades[1:], formula.thresholds, strict=True)
+            ],
+        }
+
+    return of(table[table["set"] == "validation"]) | {
+        "features": formula.features,
+        "training": of(table[table["set"] == "training"]),
+    }
+
+
+def _balance(table: pd.DataFrame, features: list[str]) -> pd.DataFrame:
+    """The two sets side by side: grades by the chi-square test, and features by Welch's."""
+    counts = pd.crosstab(table["grade"], table["set"])
+    rows = [{"": f"Grade {grade:g}", **{name: str(n) for name, n in row.items()}} for grade, row in counts.iterrows()]
+    rows[0]["p"] = stats.chi2_contingency(counts).pvalue
+    p = welch(*(part[features] for _, part in table.groupby("set")))["p"]
+    for name in features:
+        rows.append(
+            {
+                "": name,
+                **{key: f"{own.mean():.4g} ± {own.std():.2g}" for key, own in table.groupby("set")[name]},
+                "p": p[name],
+            }
+        )
+    return pd.DataFrame(rows)

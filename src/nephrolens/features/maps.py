@@ -1,0 +1,102 @@
+"""Feature maps: which pixels of each object make a feature's value, alone or combined by rank."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+
+from nephrolens.errors import InputError
+from nephrolens.features.family import Batch, Family, Nuclei, Protocol
+from nephrolens.features.sets import catalogue
+from nephrolens.slide import Slide
+from nephrolens.structures import Structures
+from nephrolens.tiling import Box
+
+DEFAULT_TOLERANCE = 0.1
+MAX_CACHED_BYTES = 2**28
+
+
+def rank_weights(names: Sequence[str], ranks: Mapping[str, float] | None = None) -> dict[str, float]:
+    """One over each feature's rank, or equal weights where there is no ranking."""
+    return {name: 1 / ranks.get(name, len(ranks) + 1) if ranks else 1.0 for name in names}
+
+
+@dataclass(eq=False)
+class FeatureMap:
+    """The weighted sum of some features' maps, made for one object at a time and remembered."""
+
+    slide: Slide
+    structures: Structures
+    protocol: Protocol
+    nuclei: Nuclei | None
+    weights: Mapping[str, float]
+    tolerance: float = DEFAULT_TOLERANCE
+    _made: dict[int, np.ndarray] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        if unknown := [name for name in self.weights if name not in catalogue()]:
+            raise InputError(f"There is no feature called '{unknown[0]}' to draw: see the feature catalogue.")
+
+    def _box(self, k: int) -> Box:
+        return Box(*self.structures.boxes[k].tolist())
+
+    def layers(self, k: int) -> dict[str, np.ndarray]:
+        """Each feature's own map of the object at position `k`: an image of its box, at the family's resolution."""
+        objects = self.structures.take(np.array([k]))
+        batch = Batch(objects, self._box(k), self.slide, self.protocol, self.nuclei)
+        by_family: dict[Family, list[str]] = {}
+        for name in self.weights:
+            by_family.setdefault(catalogue()[name][0], []).append(name)
+        return {
+            name: picture
+            for family, names in by_family.items()
+            if family.applies(batch).any()
+            for name, picture in zip(names, family.draw(batch, names, self.tolerance), strict=True)
+        }
+
+    def of_object(self, k: int) -> np.ndarray:
+        """The combined map, from 0 to 1, on the slide's pixels of the object's box."""
+        if (made := self._made.get(k)) is not None:
+            return made
+        shape, sums = self._box(k).shape, {}  # type: ignore[var-annotated]
+        for name, picture in self.layers(k).items():
+            sums[picture.shape] = sums.get(picture.shape, 0) + picture.astype(np.float32) * np.float32(
+                self.weights[name]
+            )
+        total = sum(
+            (cv2.resize(one, shape[::-1], interpolation=cv2.INTER_AREA) for one in sums.values()),
+            np.zeros(shape, np.float32),
+        )
+        self._made[k] = made = total / np.float32(sum(self.weights.values()))
+        while len(self._made) > 1 and sum(one.nbytes for one in list(self._made.values())) > MAX_CACHED_BYTES:
+            self._made.pop(next(iter(self._made)))
+        return made
+
+    def render(self, box: Box, step: int = 1, *, only_made: bool = False) -> np.ndarray:
+        """The map of a box whose pixels span `step` of the slide's. `only_made` leaves out what would take time."""
+        canvas = np.zeros(box.shape, np.float32)
+        wanted = list(self._made) if only_made else self.structures.query(Box(*(step * side for side in box))).tolist()
+        for k in wanted:
+            own = self._box(k)
+            part = Box(*(-(-side // step) for side in own)).clipped(box)
+            if part.area and (picture := self._made.get(k) if only_made else self.of_object(k)) is not None:
+                shown = picture[part.top * step - own.top :: step, part.left * step - own.left :: step]
+                np.maximum(
+                    canvas[part.within(box)], shown[: part.shape[0], : part.shape[1]], out=canvas[part.within(box)]
+                )
+        return canvas
+
+    def drivers(self, box: Box) -> dict[str, float]:
+        """Each feature's share of the map inside a box, the largest first."""
+        totals = dict.fromkeys(self.weights, 0.0)
+        for k in self.structures.query(box):
+            own = self._box(k)
+            for name, picture in self.layers(k).items():
+                scale = np.divide(picture.shape, own.shape)
+                part = own.clipped(box).moved(-own.top, -own.left).scaled(scale)
+                totals[name] += self.weights[name] * float(picture[part.slices].sum()) / scale.prod()
+        whole = sum(totals.values())
+        return {
+            name: totals[name] / whole for name in sorted(totals, key=totals.__getitem__, reverse=True) if totals[name]
+        }

@@ -1,0 +1,1 @@
+"""Cohorts: the sample sheet, the study folder, runs on Dask, and reports."""

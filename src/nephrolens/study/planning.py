@@ -1,0 +1,86 @@
+"""Settling, before any slide is measured, what must be one for the whole study."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from nephrolens import pipeline
+from nephrolens.errors import InputError
+from nephrolens.finding import models_for
+from nephrolens.normalise import color_statistics
+from nephrolens.options import AUTO_STAIN, Settings
+from nephrolens.progress import notify, report, reporting
+from nephrolens.segmentation.learned.stain import recognise_stain
+from nephrolens.slide import Slide
+from nephrolens.stains import TITLES
+from nephrolens.study.folder import POOLED, REPORT, SLIDES, SUMMARY, Study
+from nephrolens.study.sheet import Entry, uniquely_named
+
+SAMPLED_SLIDES = 12
+
+
+def readable_slides(study: Study, entries: list[Entry], most: int | None = None) -> Iterator[Slide]:
+    """The slides of all entries, or of `most` spread over them. A broken one is reported when its turn comes."""
+    chosen = entries[:: -(-len(entries) // most) or 1] if most else entries
+    for done, entry in enumerate(chosen):
+        report("Opening slides", done, len(chosen))
+        with suppress(InputError):
+            with reporting(on_notice=lambda _: None):
+                slide = study.slide(entry)
+            if slide.known_spacing:
+                yield slide
+
+
+def _tissue_samples(study: Study, entries: list[Entry]) -> Iterator[np.ndarray]:
+    for slide in readable_slides(study, entries, SAMPLED_SLIDES):
+        with suppress(InputError):
+            if not slide.is_gray:
+                yield pipeline.tissue_pixels(slide)
+
+
+def plan(out: Path, entries: list[Entry], settings: Settings) -> Study:
+    """A new study, or the one in `out` with this sheet. What it had settled stays, so no slide changes another."""
+    out = out.resolve()
+    earlier = Study.open(out) if Study.is_at(out) else Study(out, [], settings)
+    if not Study.is_at(out) and (
+        out.is_file() or any((out / name).exists() for name in (POOLED, SUMMARY, SLIDES, REPORT))
+    ):
+        raise InputError(f"{out} holds files that a study would overwrite: choose a new folder.")
+    if any("structures" not in entry.files for entry in entries):
+        models_for(settings)
+    names = {
+        (entry.files["slide"], entry.section): entry.name for entry in earlier.entries if entry.files["slide"].exists()
+    }
+    study = replace(earlier, entries=uniquely_named(entries, names), settings=settings)
+    mpp = settings.measure_at or (study.mpp if not earlier.settings.measure_at else None)
+    mpp = mpp or max((max(slide.spacing) for slide in readable_slides(study, study.entries)), default=None)
+    study = replace(study, mpp=mpp, stain=study.stain or _common_stain(study))
+
+    same_recipe = (settings.stain_vectors, settings.colors) == (earlier.settings.stain_vectors, earlier.settings.colors)
+    stains, references = (
+        dict(earlier.stains) if same_recipe else {},
+        dict(earlier.reference_colors) if settings.normalise else {},
+    )
+    for name in filter(None, dict.fromkeys(map(study.stain_of, study.entries))):
+        own = [entry for entry in study.entries if study.stain_of(entry) == name]
+        if name not in stains:
+            stains[name] = pipeline.stain_model(name, settings, _tissue_samples(study, own))
+        if settings.normalise and name not in references and (samples := list(_tissue_samples(study, own))):
+            references[name] = np.mean([color_statistics(pixels) for pixels in samples], axis=0).round(4).tolist()
+    return replace(study, stains=stains, reference_colors=references)
+
+
+def _common_stain(study: Study) -> str | None:
+    unstated = [entry for entry in study.entries if entry.settings(study.settings).stain == AUTO_STAIN]
+    slides = [slide for slide in readable_slides(study, unstated, SAMPLED_SLIDES) if not slide.is_gray]
+    if not slides or not pipeline.needs_stain(study.settings):
+        return None
+    try:
+        name = recognise_stain(slides, "these slides")
+    except InputError as error:
+        raise InputError(f"{str(error).rstrip('.')}, or give each slide's in a `stain` column.") from error
+    notify(f"The slides look like {TITLES[name]}, and are measured as that; if they aren't, name the stain (--stain).")
+    return name

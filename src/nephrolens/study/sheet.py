@@ -1,0 +1,162 @@
+"""The sample sheet: a row for each slide, read from a file or made from a folder."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from itertools import chain, count
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import pandas as pd
+
+from nephrolens.errors import InputError, check_positive
+from nephrolens.features.table import LEADING_COLUMNS
+from nephrolens.io import outlines, slides
+from nephrolens.io.tables import read_table, tidied
+from nephrolens.options import Settings
+
+FILE_COLUMNS = ("slide", "structures", "regions", "nuclei")
+MAX_ROWS = 100_000
+_LABEL_FOLDERS = ("masks", "labels", "annotations", "outlines", "structures")
+_LABEL_ENDING = re.compile(r"[ _.-](masks?|labels?|classes|annotations?|outlines|structures)$", re.IGNORECASE)
+
+SheetLike = str | Path | pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One row. `name` is the `slide` of the tables, `files` holds its paths, and `about` travels into the tables."""
+
+    name: str
+    files: dict[str, Path]
+    mpp: float | None = None
+    stain: str | None = None
+    species: str | None = None
+    section: str | None = None
+    about: dict[str, Any] = field(default_factory=dict)
+
+    def settings(self, common: Settings) -> Settings:
+        """The study's settings with this row's own. Its pixel size is that of the file, before any resampling."""
+        return replace(common, stain=self.stain or common.stain, species=self.species or common.species)
+
+
+def sheet_of_folder(folder: Path) -> pd.DataFrame:
+    """Every image, with the outlines that share its name. A subfolder is a group, and one within that a subject."""
+    files = [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.is_file() and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+    companions = [path.with_suffix("") for path in files if path.suffix.lower() == ".mrxs"] + [
+        path.parent for path in files if path.name == "study.json"
+    ]
+    images, drawn = [], {}
+    for path in files:
+        *folders, _ = path.relative_to(folder).parts
+        name, suffix = slides.slide_name(path), path.suffix.lower()
+        is_labels = (
+            suffix not in slides.SUFFIXES
+            or _LABEL_ENDING.search(name)
+            or {*map(str.lower, folders)} & {*_LABEL_FOLDERS}
+        )
+        place = tuple(one for one in folders if one.lower() not in (*_LABEL_FOLDERS, "images", "slides"))
+        if any(path.is_relative_to(one) for one in companions):
+            continue
+        if not is_labels:
+            images.append((path, place, name))
+        elif suffix in outlines.READABLE:
+            drawn.setdefault((place, _LABEL_ENDING.sub("", name)), path.relative_to(folder).as_posix())
+    if not images:
+        raise InputError(
+            f"There are no images in {folder}: choose a folder with {', '.join(slides.SUFFIXES[:9])} files."
+        )
+    rows = [
+        {
+            "slide": path.relative_to(folder).as_posix(),
+            "structures": drawn.get((place, name)),
+            **dict(zip(("group", "subject"), place, strict=False)),
+        }
+        for path, place, name in images
+    ]
+    return pd.DataFrame(rows).dropna(axis=1, how="all")
+
+
+def read_sheet(sheet: SheetLike) -> list[Entry]:
+    """The entries of a CSV or xlsx file, of a folder of images, or of a DataFrame."""
+    if isinstance(sheet, pd.DataFrame):
+        return entries_of(tidied(sheet, ["slide"], "The sheet"), Path.cwd())
+    path = Path(sheet)
+    if path.is_dir():
+        return entries_of(sheet_of_folder(path), path)
+    if path.suffix.lower() in slides.SUFFIXES:
+        return entries_of(pd.DataFrame({"slide": [path.name]}), path.parent)
+    return entries_of(read_table(path, ["slide"]), path.parent)
+
+
+def entries_of(table: pd.DataFrame, folder: Path) -> list[Entry]:
+    table = table.dropna(how="all")
+    if not 0 < len(table) <= MAX_ROWS:
+        raise InputError(f"The sheet has {len(table):,} rows: give it one for each slide, up to {MAX_ROWS:,}.")
+    if table["slide"].isna().any():
+        raise InputError(
+            f"A row of the sheet has no slide ({', '.join(map(str, table[table['slide'].isna()].iloc[0].dropna()))}): fill it in or delete it."
+        )
+    for column in {"group", "subject"} & set(table):
+        spellings = table[column].groupby(table[column].str.casefold()).transform("first")
+        table = table.assign(**{column: spellings})  # "Control" and "control" are one group
+    entries = [
+        _entry({key: value for key, value in row.items() if pd.notna(value)}, list(table), folder)
+        for row in table.to_dict("records")
+    ]
+    if twice := [key for key, n in Counter((one.files["slide"], one.section) for one in entries).items() if n > 1]:
+        raise InputError(f"{twice[0][0].name} is in the sheet twice: delete one row, or give each its own section.")
+    return uniquely_named(entries)
+
+
+def _entry(row: dict[Any, Any], columns: list[Any], folder: Path) -> Entry:
+    files = {column: _located(str(row[column]), folder) for column in FILE_COLUMNS if column in row}
+    name = slides.slide_name(files["slide"]) + (f" ({row['section']})" if "section" in row else "")
+    try:
+        mpp = check_positive("pixel size", float(str(row["mpp"]).replace(",", "."))) if "mpp" in row else None
+    except ValueError as error:
+        raise InputError(
+            f"The mpp of {name} is '{row['mpp']}': write a number of µm per pixel, such as 0.25."
+        ) from error
+    own = Settings(stain=row.get("stain", "auto"), species=row.get("species"))
+    about = {
+        f"sheet_{column}" if column in LEADING_COLUMNS else str(column): row.get(column)
+        for column in columns
+        if column not in (*FILE_COLUMNS, "mpp", "stain")
+    }
+    return Entry(name, files, mpp, own.stain if own.stain != "auto" else None, own.species, row.get("section"), about)
+
+
+def _located(typed: str, folder: Path) -> Path:
+    """A path as typed on any system. One from another computer is looked for by its last parts beside the sheet."""
+    parts = PureWindowsPath(typed.strip('"')).parts
+    direct = folder / typed.strip('"').replace("\\", "/")
+    is_absolute = bool(PureWindowsPath(typed.strip('"')).anchor)
+    nearby = [folder.joinpath(*parts[start:]) for start in range(1, len(parts))] if is_absolute else []
+    return next((path for path in (direct, *nearby) if path.is_file()), direct).resolve()
+
+
+def uniquely_named(entries: list[Entry], taken: dict[tuple[Path, str | None], str] | None = None) -> list[Entry]:
+    """Tell slides of one name apart by their folders. Slides that a study already has keep the names they have there."""
+    taken = taken or {}
+    counts, used, named = (
+        Counter(one.name.casefold() for one in entries),
+        {name.casefold() for name in taken.values()},
+        [],
+    )
+    for entry in entries:
+        name = taken.get((entry.files["slide"], entry.section))
+        if name is None:
+            path = entry.files["slide"]
+            longer = [f"{path.parent.name}_{entry.name}", f"{path.parent.parent.name}_{path.parent.name}_{entry.name}"]
+            options = [entry.name] * (counts[entry.name.casefold()] == 1) + longer
+            name = next(
+                one for one in chain(options, (f"{entry.name}_{n}" for n in count(2))) if one.casefold() not in used
+            )
+            used.add(name.casefold())
+        named.append(replace(entry, name=name))
+    return named
