@@ -1,7 +1,7 @@
 """Train a shipped model from the public images: `python scripts/train_models.py glomeruli|nuclei|compartments|stain`.
 
-Those that outline are trained in two rounds. The second adds unlabelled images, model-labelled by the first.
-Test images are never read here; `benchmarks/accuracy.py` scores on them.
+Those that outline are trained in two rounds. The second adds unlabelled images, model-labelled by the first, and for
+glomeruli the places where the first erred. Test images are never read here; `benchmarks/accuracy.py` scores on them.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from scipy import ndimage
 from nephrolens.options import STAINS
 from nephrolens.segmentation.learned import training, unet
 from nephrolens.segmentation.learned.description import CORE, SCLEROSED, Description, outputs_for
-from nephrolens.segmentation.learned.examples import NO, UNKNOWN, YES, Example, make_targets
+from nephrolens.segmentation.learned.examples import NO, UNKNOWN, YES, Example, make_targets, restained
 from nephrolens.synthetic import generate
 
 GLOMERULI = Description(2.0, ("glomerulus", "glomerulus" + CORE, SCLEROSED, "tuft"), 500, 80, stages=3)
@@ -164,11 +164,39 @@ def glomeruli_data(rng):
     return examples, [e for source in shares for e in glomerulus_examples(rows(source, "validation"))]
 
 
-def glomeruli_self_training(network):
-    examples = [model_labelled(network, GLOMERULI, image, 0.15) for image in rodent_fields(GLOMERULI.mpp)]
+def false_finds(network, examples, rng):
+    """The surroundings of whatever the network takes for a glomerulus in `examples`, where there is none."""
+    mistakes = []
+    for example in examples:
+        size, whole = max(example.image.shape[:2]), example.targets[..., WHOLE]
+        square = np.pad(example.image, [(0, size - side) for side in whole.shape] + [(0, 0)])
+        image = restained(square, 0.3, rng)[: len(whole), : whole.shape[1]]
+        finds, count = ndimage.label(training.predict(network, GLOMERULI, image)[..., WHOLE] > 0.4)
+        sizes, right = (np.bincount(finds.ravel(), weights, count + 1) for weights in (None, (whole != NO).ravel()))
+        wrong = np.flatnonzero((sizes >= 60) & (right < 0.1 * sizes))
+        for y, x in ndimage.center_of_mass(finds, finds, rng.permutation(wrong[wrong > 0])[:25]):
+            place = np.s_[max(int(y) - 110, 0) : int(y) + 110, max(int(x) - 110, 0) : int(x) + 110]
+            mistakes.append(Example(example.image[place], example.targets[place]))
+    print("False finds:", len(mistakes), flush=True)
+    return mistakes
+
+
+def other_structures():
+    """Outlined arteries and tubules, which are known not to be glomeruli."""
+    rows = real_data.index("human-compartments", "train")
+    for row in rows[~rows.structure.isin(["capsule", "tuft", "peritubular_capillary"])].itertuples():
+        for zoom in np.array([1, 0.6]) * row.mpp / GLOMERULI.mpp:
+            inside = ndimage.binary_dilation(zoomed(real_data.mask(row), zoom, labels=True) > 0, iterations=4)
+            targets = np.where(inside[..., None] & (np.arange(4) != SCLEROSIS), NO, UNKNOWN).astype(np.uint8)
+            yield Example(zoomed(real_data.image(row), zoom), targets)
+
+
+def glomeruli_self_training(network, labelled):
+    examples = [model_labelled(network, GLOMERULI, image, 0.04) for image in rodent_fields(GLOMERULI.mpp)]
     for example in examples:
         example.targets[..., SCLEROSIS] = UNKNOWN
-    return sharing(examples, 0.12)
+    mistakes = false_finds(network, labelled, np.random.default_rng(1))
+    return sharing(examples, 0.08) + sharing(mistakes, 0.6) + sharing(list(other_structures()), 0.06)
 
 
 # Nuclei
@@ -230,7 +258,7 @@ def nuclei_data(rng):
     return data, list(examples(real_data.index("nuclei-monuseg", "validation"), by_size))
 
 
-def nuclei_self_training(network):
+def nuclei_self_training(network, _):
     images = [zoomed(image, 0.5 / NUCLEI.mpp) for image in unlabelled("human-pas").values()]
     human = [model_labelled(network, NUCLEI, image, 0.15) for image in images]
     rodent = [model_labelled(network, NUCLEI, image, 0.15) for image in rodent_fields(NUCLEI.mpp, finest=0.85)]
@@ -268,7 +296,7 @@ def compartments_data(rng):
     return sharing(real, 0.7) + sharing(generated, 0.3), list(compartment_examples("validation"))
 
 
-def compartments_self_training(network):
+def compartments_self_training(network, _):
     images = [zoomed(image, 0.5 / COMPARTMENTS.mpp) for image in unlabelled("human-pas").values()]
     human = [model_labelled(network, COMPARTMENTS, image, 0.2) for image in images]
     rodent = [model_labelled(network, COMPARTMENTS, image, 0.2) for image in rodent_fields(COMPARTMENTS.mpp, 1.3)]
@@ -320,7 +348,7 @@ RECIPES = {
         COMPARTMENTS,
         compartments_data,
         compartments_self_training,
-        training.Schedule(5, 400, restaining=0.8),
+        training.Schedule(4, 400, crop=160, restaining=0.8),
     ),
 }
 
@@ -329,15 +357,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=RECIPES)
     parser.add_argument("--out", type=Path, default=Path("src/nephrolens/models"))
+    parser.add_argument("--first-round", type=Path, help="go on from this file, which the first round wrote")
     args = parser.parse_args()
     description, labelled, self_training, schedule = RECIPES[args.model]
     torch.manual_seed(0)
     torch.set_num_threads(1)  # results differ with the number of threads
     cv2.setNumThreads(1)
     examples, validation = labelled(np.random.default_rng(0))
-    network = unet.from_imagenet(description)
-    for round_ in (0, 1) if self_training else (0,):
-        added = self_training(network) if round_ else []
+    first = args.first_round
+    network = unet.from_file(first, description, description.outputs) if first else unet.from_imagenet(description)
+    for round_ in range(bool(first), 1 + bool(self_training)):
+        added = self_training(network, examples) if round_ else []
         plan = replace(schedule, seed=round_, learning_rate=schedule.learning_rate / (1 + round_))
         print("Best:", training.fit(network, description, examples + added, validation, plan, print))
         (args.out / f"{args.model}.onnx").write_bytes(unet.to_bytes(network, description))

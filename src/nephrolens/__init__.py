@@ -30,7 +30,26 @@ _MODULES = {
     "api.studies": ("demo", "run"),
     "widgets.launch": ("view",),
 }
-__all__ = ["Cancelled", "InputError", "Settings", "compare", "convert", "demo", "evaluate", "measure", "nuclei", "patterns", "rank", "reporting", "run", "score_apply", "score_fit", "segment", "train", "view"]
+__all__ = [
+    "Cancelled",
+    "InputError",
+    "Settings",
+    "compare",
+    "convert",
+    "demo",
+    "evaluate",
+    "measure",
+    "nuclei",
+    "patterns",
+    "rank",
+    "reporting",
+    "run",
+    "score_apply",
+    "score_fit",
+    "segment",
+    "train",
+    "view",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,8 @@ from nephrolens.errors import InputError
 
 KNOWN_CLASSES = ("glomerulus", "tuft", "tubule", "interstitium", "artery", "lumen", "vein", "nucleus")
 PARENT_CLASS = {"tuft": "glomerulus", "lumen": "artery"}
-EXCLUDE = "exclude"
+SEARCHED = "searched"  # among nuclei: the part of the slide that they are all the nuclei of
+EXCLUDE, TRAINING_REGION = "exclude", "training"
 REGION_NAMES = ("cortex", "medulla", EXCLUDE)
 # Okabe and Ito's colours
 PALETTE = ((0, 158, 115), (240, 228, 66), (86, 180, 233), (230, 159, 0), (213, 94, 0), (204, 121, 167), (0, 114, 178))
@@ -29,6 +30,12 @@ def canonical(name: object) -> str:
 def class_color(name: str) -> tuple[int, int, int]:
     """A colour-blind-safe RGB colour that a class always has."""
     return PALETTE[(KNOWN_CLASSES.index(name) if name in KNOWN_CLASSES else zlib.crc32(name.encode())) % len(PALETTE)]
+
+
+def pattern_color(number: int) -> tuple[int, int, int]:
+    """The colour of a tissue pattern, counted from 1: the palette, and then the palette darkened."""
+    red, green, blue = (part // (1 + (number - 1) // len(PALETTE) % 3) for part in PALETTE[(number - 1) % len(PALETTE)])
+    return red, green, blue
 
 
 def parse_class_map(class_map: ClassMapLike) -> ClassMap:

@@ -44,6 +44,9 @@ class Corrections:
     def without_nuclei(self) -> Self:
         return type(self)(self.outlines.take(~self.outlines.is_class("nucleus")))
 
+    def of_nuclei(self) -> Self:
+        return type(self)(self.outlines.of_class("nucleus"))
+
     def _with(self, objects: Structures, verdict: str) -> Self:
         """A new verdict on an object overrules the earlier one that kept it."""
         overruled = [other for _, other in _same_objects(objects, self.outlines)]

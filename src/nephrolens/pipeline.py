@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from nephrolens import runs as rle
-from nephrolens.classes import KNOWN_CLASSES, REGION_NAMES, canonical
+from nephrolens.classes import KNOWN_CLASSES, REGION_NAMES, SEARCHED, canonical
 from nephrolens.errors import InputError
 from nephrolens.features import histolens, morphology, nuclear_morphometry, pyradiomics, radiomics
 from nephrolens.features.family import Family, Nuclei, Protocol
@@ -141,14 +141,14 @@ def prepare(
     *,
     regions: Structures | None = None,
     areas: Iterable[Structures] = (),
-    only: pd.DataFrame | None = None,
+    classes: Sequence[str] = (),
     nuclei: StructuresLike | None = None,
     stain: StainModel | None = None,
     speed: Speed = Speed(),
 ) -> Measurement:
     """Check the input, settle the stain, derive the interstitium and find the nuclei.
 
-    Only objects whose centroids lie in all `areas` are chosen, and `only` those with some `class` and `label`.
+    Only objects whose centroids lie in all `areas` are chosen, and of them only some `classes`, if any are named.
     A study passes its own `stain`.
     """
     slide.spacing  # noqa: B018  # an unknown pixel size is the first thing to report
@@ -160,8 +160,10 @@ def prepare(
     if nuclei is None and structures.is_class("nucleus").any():
         nuclei = structures.of_class("nucleus")
     given = None if nuclei is None else _given_nuclei(nuclei, slide, settings)
-    protocol = _protocol(slide, structures, settings, families, stain, finds_nuclei=given is None)
-    outlined = structures = with_interstitium(slide, structures, areas[0].bounds() if areas else None)
+    protocol = _protocol(slide, structures, settings, families, stain, given is None or SEARCHED in given.classes)
+    if not classes or "interstitium" in classes:
+        structures = with_interstitium(slide, structures, areas[0].bounds() if areas else None)
+    outlined = structures
     source, slide = slide, slide.resampled(settings.measure_at) if settings.measure_at else slide
     if slide is not source:
 
@@ -179,9 +181,7 @@ def prepare(
     chosen = np.lexsort((structures.labels, pd.Categorical(structures.objects["class"], names).codes))
     for area in areas:
         chosen = chosen[within(structures, area)[chosen]]
-    if only is not None:
-        keys = pd.MultiIndex.from_frame(structures.objects[["class", "label"]])
-        chosen = chosen[keys.isin(pd.MultiIndex.from_frame(only[["class", "label"]]))[chosen]]
+    chosen = chosen[structures.is_class(*classes or names)[chosen]]
     found = None
     needs_masks = histolens.FAMILY in families and (given is not None or protocol.rules.nuclei.channel == FOUND)
     if needs_masks or any(family.reads == "nuclei" for family in families):
@@ -193,7 +193,7 @@ def prepare(
 
 def _given_nuclei(source: StructuresLike, slide: Slide, settings: Settings) -> Structures:
     found = read_structures(source, slide, Settings(class_name="nucleus", outline_scale=settings.outline_scale))
-    return found.of_class("nucleus") if "nucleus" in found.classes else found
+    return found.of_class("nucleus", SEARCHED) if found.is_class("nucleus", SEARCHED).any() else found
 
 
 def rules_of(settings: Settings, slide: Slide) -> Rules:
@@ -299,7 +299,11 @@ def _nuclei(
     keep_masks: bool,
 ) -> Nuclei | None:
     bands: Iterable[Structures]
-    if given is not None:
+    if given is not None and SEARCHED in given.classes:
+        searched = given.of_class(SEARCHED)
+        found = nuclei_in_bands(slide, settings.nuclei, protocol.stain, area)
+        bands = chain([given.of_class("nucleus")], (band.take(~within(band, searched)) for band in found))
+    elif given is not None:
         bands = [given]
     elif (reason := why_no_nuclei(slide)) and not keep_masks:
         notify(f"{reason}, so the nuclear features are NaN.")

@@ -37,7 +37,7 @@ class Tissue:
 
 def generate(seed: int = 0, size: int = 1024, disease: float = 0.0, mpp: float = 0.5) -> Tissue:
     """A square field of `size` pixels. The same arguments give the same field."""
-    painter = _Painter(np.random.default_rng(seed), size, mpp, disease)
+    painter = _Painter(np.random.default_rng(seed), size, mpp, float(disease))
     labels = painter.lay_out()
     painter.paint_interstitium(sum(labels.values()) == 0)
     painter.paint_tubules(labels["tubule"])

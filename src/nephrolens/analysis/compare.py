@@ -9,7 +9,8 @@ import pandas as pd
 
 from nephrolens.analysis import paper_rule, subject_tests
 from nephrolens.analysis.confounding import confounder
-from nephrolens.analysis.dataset import ALL, Dataset, as_text, column_named, matching
+from nephrolens.analysis.dataset import ALL, Dataset, matching
+from nephrolens.analysis.labels import labels_of
 from nephrolens.analysis.readouts import readouts
 from nephrolens.analysis.summaries import Spread, spread_of, subject_means
 from nephrolens.errors import InputError, check_choice
@@ -70,12 +71,11 @@ def group_named(name: str, groups: Sequence[str]) -> str:
     raise InputError(f"There is no group called '{name}': the groups are {', '.join(groups)}.")
 
 
-def grouped(data: Dataset, by: str) -> Dataset:
-    """The rows with their `group`. Spellings that differ only in letter case are one."""
-    text = as_text(data.column(by))
-    data = data.labelled("group", text.groupby(text.str.casefold()).transform("first").reindex(text.index), by)
+def grouped(data: Dataset, by: str, cutoff: float | None = None, merge: str | None = None, fewest: int = 2) -> Dataset:
+    """The rows with their `group`."""
+    data = data.labelled("group", labels_of(data.column(by), cutoff, merge), by)
     groups = data.rows["group"].unique()
-    if not 2 <= len(groups) <= MAX_GROUPS:
+    if not fewest <= len(groups) <= MAX_GROUPS:
         raise InputError(
             f"Column '{by}' has {len(groups)} different values ({', '.join(groups[:6])}): a comparison needs 2 to {MAX_GROUPS} groups."
         )
@@ -101,7 +101,7 @@ def compare_groups(
         raise InputError("A trend needs three or more different stages in order, such as sham,day3,day7.")
     groups = list(dict.fromkeys([control, *stages, *names]))
     paired = _is_paired(data.rows, design)
-    covariates = [column_named(data.table, name, "a covariate") for name in as_names(covariates)]
+    covariates = list(as_names(covariates))
     adjust = _covariate_table(data, covariates)
     means, spread = subject_means(data, CELL), spread_of(data, [*CELL, "subject"]) if paired else None
     parts, per_subject, notes, confounders = [], [], [], {}

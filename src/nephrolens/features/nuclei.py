@@ -32,7 +32,7 @@ def _crowding(positions: np.ndarray, lengths: np.ndarray, offsets: np.ndarray, s
         reach = 0.0
         for length in lengths[offsets[k] : offsets[k + 1]]:
             reach += 2 * length / n
-        neighbours, histogram = np.zeros(n, np.int64), np.zeros(n, np.int64)
+        neighbours = np.zeros(n, np.int64)
         for i in range(n):
             for j in range(i + 1, n):
                 if own[j, 0] - own[i, 0] > reach + slack:
@@ -40,14 +40,16 @@ def _crowding(positions: np.ndarray, lengths: np.ndarray, offsets: np.ndarray, s
                 near = (own[j, 0] - own[i, 0]) ** 2 + (own[j, 1] - own[i, 1]) ** 2 <= reach * reach
                 neighbours[i] += near
                 neighbours[j] += near
-            histogram[neighbours[i]] += 1
-        seen = total = squares = middle = 0
-        for value in range(n):
-            if count := histogram[value]:
-                table[k, 0], table[k, 1] = table[k, 0] if seen else value, value
-                middle += value * ((seen <= (n - 1) // 2 < seen + count) + (seen <= n // 2 < seen + count))
-                seen, total, squares = seen + count, total + count * value, squares + count * value * value
-        table[k, 2], table[k, 3], table[k, 4] = total / n, middle / 2, np.sqrt(n * squares - total * total) / n
+        histogram, least, most, total, squares = np.zeros(n, np.int64), n, 0, 0, 0
+        for value in neighbours:
+            histogram[value] += 1
+            least, most, total, squares = min(least, value), max(most, value), total + value, squares + value * value
+        seen = middle = 0  # twice the median is the number of values passed before each of the two middle ranks
+        for count in histogram:
+            seen += count
+            middle += int(seen <= (n - 1) // 2) + int(seen <= n // 2)
+        table[k, 0], table[k, 1], table[k, 2] = least, most, total / n
+        table[k, 3], table[k, 4] = middle / 2, np.sqrt(n * squares - total * total) / n
     return table
 
 

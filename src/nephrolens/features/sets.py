@@ -63,6 +63,12 @@ def family_of(name: str) -> Family | None:
     return pyradiomics.FAMILY if pyradiomics.COLUMN.match(name) else None
 
 
+def sets_holding(names: Iterable[str]) -> list[str]:
+    """The smallest feature sets that have these columns."""
+    families = set(map(family_of, names))
+    return [name for name, own in SETS.items() if name != "pathomics" and families & set(own)]
+
+
 def depends_on_staining(name: str) -> bool:
     """Whether a darker or a paler slide changes a feature. Other tools' columns are judged by their names."""
     if (family := family_of(name)) and family is not nuclear_morphometry.FAMILY:
@@ -70,6 +76,11 @@ def depends_on_staining(name: str) -> bool:
             ("histolens_whole_", "histolens_boundary_")
         )
     return bool(_STAINING_WORDS.search(name))
+
+
+def meaning_of(name: str) -> str:
+    """The sentence that explains one of our columns, and nothing for any other."""
+    return catalogue()[name][1].meaning if name in catalogue() else ""
 
 
 def titled(name: str) -> str:

@@ -52,6 +52,15 @@ def check_format(path: Path, version: int, newest: int) -> None:
         raise InputError(f"{path.name} was written by a newer NephroLens (format {version}): upgrade to open it.")
 
 
+def output_folder(path: str | Path, names: Collection[str], *inputs: object) -> Path:
+    """Check, before any work is done, that it is no file, and that none of the `names` in it is one of the inputs."""
+    if Path(path).is_file():
+        raise InputError(f"{path} is a file, and the results need a folder: choose another name.")
+    for name in names:
+        output_path(Path(path) / name, [Path(name).suffix], *inputs)
+    return Path(path)
+
+
 def output_path(path: str | Path, suffixes: Collection[str], *inputs: object) -> Path:
     """Check, before any work is done, that an output has a known format and isn't one of the inputs."""
     path = Path(path)

@@ -19,6 +19,7 @@ from nephrolens.io.outlines import write_structures
 from nephrolens.io.settings import to_dict, with_options
 from nephrolens.io.slides import open_slide
 from nephrolens.io.stored import read_stored
+from nephrolens.io.tables import read_table
 from nephrolens.normalise import normalised
 from nephrolens.options import Settings
 from nephrolens.slide import Slide
@@ -28,7 +29,9 @@ from nephrolens.study.sheet import Entry
 
 STUDY_FORMAT = 1
 MANIFEST, POOLED, SUMMARY, SLIDES, REPORT = "study.json", "table.parquet", "summary.csv", "slides", "report.html"
-FOUND, STRUCTURES, CORRECTIONS, REGIONS, NUCLEI = "found", "structures", "corrections", "regions", "nuclei"
+RESULTS, ANIMALS, COMPARISON = "results.csv", "animals.csv", "comparison"
+FOUND, STRUCTURES = "found", "structures"
+OUTLINES, CORRECTIONS, REGIONS, NUCLEI = USER_FILES = "outlines", "corrections", "regions", "nuclei"
 HASHED_BYTES = 2**26
 LIBRARIES = (
     "napari-nephrolens",
@@ -76,6 +79,11 @@ class SlideFolder:
     def write(self, what: str, structures: Structures) -> None:
         write_structures(self.file(what), structures, None)
 
+    def outlines(self) -> Structures | None:
+        """The user's own, or else those that a run found or imported."""
+        own = self.read(OUTLINES)
+        return self.read(FOUND) if own is None else own
+
     def corrections(self, shape: tuple[int, int]) -> Corrections:
         stored = self.read(CORRECTIONS)
         if stored is not None and stored.shape != shape:
@@ -83,7 +91,7 @@ class SlideFolder:
         return Corrections.none(shape) if stored is None else Corrections(stored)
 
     def drawn_by_user(self) -> dict[str, str | None]:
-        return {what: fingerprint(self.file(what)) for what in (CORRECTIONS, REGIONS, NUCLEI)}
+        return {what: fingerprint(self.file(what)) for what in USER_FILES}
 
     def record(self, stage: str) -> dict[str, Any]:
         """What a finished stage noted, or nothing."""
@@ -166,6 +174,21 @@ class Study:
         }
         write_json(self.path / MANIFEST, content)
 
+    def recall(self, topic: str) -> dict[str, Any]:
+        """What the user chose or noted on a topic, or nothing."""
+        return {key: value for key, value in SlideFolder(self.path).record(topic).items() if key != "format"}
+
+    def remember(self, topic: str, content: dict[str, Any]) -> None:
+        SlideFolder(self.path).finish(topic, content)
+
+    def table(self) -> pd.DataFrame:
+        """A row for each object of every slide."""
+        if not (self.path / POOLED).is_file():
+            raise InputError(
+                f"The run of {self.path.name} is unfinished: run it again, and it goes on where it stopped."
+            )
+        return read_table(self.path / POOLED, [])
+
     def entry(self, name: str) -> Entry:
         for entry in self.entries:
             if entry.name == name:
@@ -199,4 +222,7 @@ class Study:
             rows.append(
                 {"slide": entry.name, **entry.about, **({} if problem else record["summary"]), "problem": problem}
             )
-        return pd.DataFrame(rows)
+        table = pd.DataFrame(rows)
+        return table.reindex(
+            columns=[*dict.fromkeys([*table.drop(columns="problem"), "objects", "rejected"]), "problem"]
+        )

@@ -57,7 +57,9 @@ def plan(out: Path, entries: list[Entry], settings: Settings) -> Study:
     study = replace(earlier, entries=uniquely_named(entries, names), settings=settings)
     mpp = settings.measure_at or (study.mpp if not earlier.settings.measure_at else None)
     mpp = mpp or max((max(slide.spacing) for slide in readable_slides(study, study.entries)), default=None)
-    study = replace(study, mpp=mpp, stain=study.stain or _common_stain(study))
+    study = replace(
+        study, mpp=mpp, stain=study.stain or (common_stain(study) if pipeline.needs_stain(settings) else None)
+    )
 
     same_recipe = (settings.stain_vectors, settings.colors) == (earlier.settings.stain_vectors, earlier.settings.colors)
     stains, references = (
@@ -68,15 +70,22 @@ def plan(out: Path, entries: list[Entry], settings: Settings) -> Study:
         own = [entry for entry in study.entries if study.stain_of(entry) == name]
         if name not in stains:
             stains[name] = pipeline.stain_model(name, settings, _tissue_samples(study, own))
-        if settings.normalise and name not in references and (samples := list(_tissue_samples(study, own))):
-            references[name] = np.mean([color_statistics(pixels) for pixels in samples], axis=0).round(4).tolist()
+        if settings.normalise and name not in references and (colors := mean_colors(study, own)):
+            references[name] = colors
     return replace(study, stains=stains, reference_colors=references)
 
 
-def _common_stain(study: Study) -> str | None:
+def mean_colors(study: Study, entries: list[Entry]) -> list[list[float]]:
+    """The mean colour statistics of the tissue, or nothing if no slide can be read."""
+    each = [color_statistics(pixels) for pixels in _tissue_samples(study, entries)]
+    return np.mean(each, axis=0).round(4).tolist() if each else []
+
+
+def common_stain(study: Study) -> str | None:
+    """The stain of the slides whose own is stated nowhere."""
     unstated = [entry for entry in study.entries if entry.settings(study.settings).stain == AUTO_STAIN]
     slides = [slide for slide in readable_slides(study, unstated, SAMPLED_SLIDES) if not slide.is_gray]
-    if not slides or not pipeline.needs_stain(study.settings):
+    if not slides:
         return None
     try:
         name = recognise_stain(slides, "these slides")

@@ -14,7 +14,7 @@ from nephrolens.io.tables import ROWS_AT_ONCE, write_table
 from nephrolens.progress import notify, prefixed, report
 from nephrolens.study.folder import POOLED, SUMMARY, Study
 from nephrolens.study.sheet import Entry
-from nephrolens.study.slide_run import is_done, run_slide
+from nephrolens.study.slide_run import is_done, run_slide, was_corrected
 from nephrolens.tiling import default_workers
 
 SMALL_FILE_BYTES = 2**20  # such images can't keep the threads busy, so several run at once
@@ -27,11 +27,22 @@ def run_study(study: Study, scheduler: str | None = None) -> None:
     waiting = [entry for entry in study.entries if not is_done(study, entry)]
     if waiting and len(waiting) < len(study.entries):
         notify(f"{len(study.entries) - len(waiting)} of the {len(study.entries)} slides are already done.")
+    _measure(study, waiting, scheduler)
+
+
+def refresh(study: Study) -> None:
+    """Measure again the slides that the user has corrected."""
+    if (study.path / POOLED).is_file() and (waiting := [one for one in study.entries if was_corrected(study, one)]):
+        _measure(study, waiting, None)
+
+
+def _measure(study: Study, waiting: list[Entry], scheduler: str | None) -> None:
+    (study.path / POOLED).unlink(missing_ok=True)  # were this run cut short, it would pass for the new table
     notices = _on_cluster(study, waiting, scheduler) if scheduler else _locally(study, waiting)
     for notice in dict.fromkeys(one for own in notices for one in own):
         notify(notice)
-    write_table(study.path / POOLED, _pooled(study))
     write_table(study.path / SUMMARY, study.summary())
+    write_table(study.path / POOLED, _pooled(study))
 
 
 def _alone(study: Study, entry: Entry) -> Study:

@@ -113,6 +113,18 @@ def entries_of(table: pd.DataFrame, folder: Path) -> list[Entry]:
     return uniquely_named(entries)
 
 
+def sheet_of(entries: list[Entry]) -> tuple[pd.DataFrame, Path]:
+    """The sheet that gives these entries, and the folder that its paths start from."""
+    home = entries[0].files["slide"].parent
+    rows = [
+        {what: str(file.relative_to(home) if file.is_relative_to(home) else file) for what, file in one.files.items()}
+        | {"mpp": one.mpp, "stain": one.stain}
+        | one.about
+        for one in entries
+    ]
+    return pd.DataFrame(rows, dtype=object), home
+
+
 def _entry(row: dict[Any, Any], columns: list[Any], folder: Path) -> Entry:
     files = {column: _located(str(row[column]), folder) for column in FILE_COLUMNS if column in row}
     name = slides.slide_name(files["slide"]) + (f" ({row['section']})" if "section" in row else "")

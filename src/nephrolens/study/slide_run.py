@@ -1,6 +1,7 @@
 """One slide of a study, from its files to its table. Each of the two stages is skipped when its inputs are the same."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from nephrolens import finding, pipeline
 from nephrolens.analysis.confounding import COLOR_COLUMNS
+from nephrolens.classes import TRAINING_REGION
 from nephrolens.errors import Cancelled, InputError
 from nephrolens.features.table import Speed
 from nephrolens.io.outlines import read_regions, read_structures
@@ -21,7 +23,7 @@ from nephrolens.segmentation.learned.stain import other_stain
 from nephrolens.slide import SAME_PIXEL_SIZE, Slide
 from nephrolens.stains import TITLES
 from nephrolens.structures import Structures
-from nephrolens.study.folder import FOUND, NUCLEI, REGIONS, STRUCTURES, Study, fingerprint
+from nephrolens.study.folder import FOUND, NUCLEI, OUTLINES, REGIONS, STRUCTURES, Study, fingerprint
 from nephrolens.study.sheet import Entry
 
 _FINDING_SETTINGS = ("class_map", "class_name", "instances", "outline_scale", "method", "species", "classes", "cropped")
@@ -50,10 +52,17 @@ def _inputs(study: Study, entry: Entry) -> tuple[dict[str, Any], dict[str, Any]]
 
 def is_done(study: Study, entry: Entry) -> bool:
     folder = study.folder(entry)
-    has_files = all(folder.file(what).is_file() for what in ("table", STRUCTURES, FOUND))
+    has_files = all(folder.file(what).is_file() for what in ("table", STRUCTURES))
     return (
         has_files and not folder.record("failure") and folder.record("table").get("inputs") == _inputs(study, entry)[1]
     )
+
+
+def was_corrected(study: Study, entry: Entry) -> bool:
+    """Whether the user has drawn on a slide since it was measured."""
+    folder = study.folder(entry)
+    measured = folder.record("table").get("inputs")
+    return measured is not None and measured["drawn"] != folder.drawn_by_user()
 
 
 def run_slide(study: Study, entry: Entry, workers: int | None = None) -> list[str]:
@@ -72,6 +81,8 @@ def run_slide(study: Study, entry: Entry, workers: int | None = None) -> list[st
 
 def _found(study: Study, entry: Entry, slide: Slide, inputs: dict[str, Any]) -> Structures:
     folder, settings = study.folder(entry), entry.settings(study.settings)
+    if (own := folder.read(OUTLINES)) is not None:
+        return own
     if folder.record(FOUND).get("inputs") == inputs and (found := folder.read(FOUND)) is not None:
         return found
     folder.restart(FOUND)
@@ -89,22 +100,27 @@ def regions_of(study: Study, entry: Entry, slide: Slide, found: Structures) -> t
     """The objects, and the named regions from the outlines, the sheet and the user's drawing together."""
     listed = read_regions(entry.files.get("regions"), slide, study.settings)
     parts = [one for one in (listed, study.folder(entry).read(REGIONS)) if one]
-    sections = [other.section for other in study.entries if other.section] + [study.settings.region or ""]
+    sections = [other.section for other in study.entries if other.section] + [
+        study.settings.region or "",
+        TRAINING_REGION,
+    ]
     return pipeline.split_regions(found, Structures.concat(parts) if parts else None, sections)
 
 
 def prepared(
-    study: Study, entry: Entry, slide: Slide, structures: Structures, regions: Structures | None, **how: Any
+    study: Study,
+    entry: Entry,
+    slide: Slide,
+    structures: Structures,
+    regions: Structures | None,
+    areas: Sequence[Structures] = (),
+    **how: Any,
 ) -> pipeline.Measurement:
     """A measurement as the study makes it: at its pixel size, with its stain, and with the user's nuclei."""
     folder, settings = study.folder(entry), replace(entry.settings(study.settings), measure_at=study.mpp)
-    nuclei = folder.read(NUCLEI)
-    nuclei = (
-        entry.files.get("nuclei")
-        if nuclei is None
-        else folder.corrections(slide.shape).applied_to(nuclei).of_class("nucleus")
-    )
-    sections = [pipeline.named_area(regions, entry.section)] if entry.section else []
+    own = folder.read(NUCLEI)
+    nuclei = entry.files.get("nuclei") if own is None else folder.corrections(slide.shape).of_nuclei().applied_to(own)
+    sections = [*areas, pipeline.named_area(regions, entry.section)] if entry.section else areas
     stain = study.stains.get(study.stain_of(entry) or "")
     if study.settings.normalise and not slide.is_gray:
         slide = study.as_measured(entry, slide, color_statistics(pipeline.tissue_pixels(slide)).tolist())

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+ENCODER = "timm/resnet18.a1_in1k"
 MODEL_FORMAT = 1
 METADATA_KEY = "nephrolens"
 CORE = ":core"

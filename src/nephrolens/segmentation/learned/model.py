@@ -57,23 +57,29 @@ class Model:
         return np.log(outputs / (1 - outputs))
 
 
-def load_model(path: str | Path) -> Model:
-    """Load one of our ONNX files, or anyone's through a JSON description that names it or shares its name."""
+def session_of(path: Path, threads: int) -> Any:
+    """A file in ONNX Runtime, on a GPU where that has one."""
     import onnxruntime
 
-    path, about = existing_file(path), None
-    if path.suffix.lower() == ".json" or path.with_suffix(".json").is_file():
-        about = read_json(path.with_suffix(".json"), "a model description", MODEL_FORMAT)
-        path = existing_file(path.with_name(str(about.pop("onnx", path.with_suffix(".onnx").name))))
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = -(-default_workers() // TILES_AT_ONCE)
+    options.intra_op_num_threads = threads
     options.log_severity_level = 4
     options.enable_cpu_mem_arena = False  # an arena would keep a tile's few hundred megabytes for good
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     providers = [name for name in GPU_PROVIDERS if name in onnxruntime.get_available_providers()]
     with reading(path, "an ONNX model"):
-        session = onnxruntime.InferenceSession(path.read_bytes(), options, [*providers, "CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(path.read_bytes(), options, [*providers, "CPUExecutionProvider"])
+
+
+def load_model(path: str | Path) -> Model:
+    """Load one of our ONNX files, or anyone's through a JSON description that names it or shares its name."""
+    path, about = existing_file(path), None
+    if path.suffix.lower() == ".json" or path.with_suffix(".json").is_file():
+        about = read_json(path.with_suffix(".json"), "a model description", MODEL_FORMAT)
+        path = existing_file(path.with_name(str(about.pop("onnx", path.with_suffix(".onnx").name))))
+    session = session_of(path, -(-default_workers() // TILES_AT_ONCE))
+    with reading(path, "an ONNX model"):
         stored = session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
         about = json.loads(stored) if stored else about
     if about is None:

@@ -49,7 +49,7 @@ def fit(
     schedule: Schedule,
     on_epoch: Callable[[Epoch], None],
 ) -> Epoch:
-    """Train `network` in place, leave it as it was after its best epoch, and return that epoch."""
+    """Train `network` in place, leave it as it was after its best epoch even if cancelled, and return that epoch."""
     rng = np.random.default_rng(schedule.seed)
     chances = np.array([example.weight for example in training]) / sum(example.weight for example in training)
     steps = schedule.epochs * schedule.steps_per_epoch
@@ -57,28 +57,31 @@ def fit(
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.02, fused=True)
     rate = torch.optim.lr_scheduler.OneCycleLR(optimizer, schedule.learning_rate, total_steps=steps, pct_start=0.15)
     best = None
-    for number in range(1, schedule.epochs + 1):
-        network.train()
-        losses = []
-        for step in range(schedule.steps_per_epoch):
-            report("Training", (number - 1) * schedule.steps_per_epoch + step, steps)
-            crops = [
-                random_crop(training[i], schedule.crop, rng)
-                for i in rng.choice(len(training), schedule.batch_size, p=chances)
-            ]
-            images = np.stack([restained(image, schedule.restaining, rng) for image, _ in crops])
-            loss = _loss(_logits(network, description, images), _tensor(np.stack([targets for _, targets in crops])))
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            rate.step()
-            losses.append(loss.item())
-        epoch = Epoch(number, float(np.mean(losses)), validate(network, description, validation))
-        on_epoch(epoch)
-        if best is None or epoch.score >= best[0].score:
-            best = epoch, copy.deepcopy(network.state_dict())
+
+    def step() -> float:
+        chosen = rng.choice(len(training), schedule.batch_size, p=chances)
+        crops = [random_crop(training[i], schedule.crop, rng) for i in chosen]
+        images = np.stack([restained(image, schedule.restaining, rng) for image, _ in crops])
+        loss = _loss(_logits(network, description, images), _tensor(np.stack([targets for _, targets in crops])))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        rate.step()
+        report("Training", rate.last_epoch, steps)
+        return loss.item()
+
+    try:
+        for number in range(1, schedule.epochs + 1):
+            network.train()
+            loss = float(np.mean([step() for _ in range(schedule.steps_per_epoch)]))
+            epoch = Epoch(number, loss, validate(network, description, validation))
+            if best is None or epoch.score >= best[0].score:
+                best = epoch, copy.deepcopy(network.state_dict())
+            on_epoch(epoch)
+    finally:
+        if best:
+            network.load_state_dict(best[1])
     assert best is not None
-    network.load_state_dict(best[1])
     return best[0]
 
 

@@ -14,9 +14,8 @@ from onnxscript.optimizer import remove_unused_nodes
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nephrolens.segmentation.learned.description import METADATA_KEY, Description
+from nephrolens.segmentation.learned.description import ENCODER, METADATA_KEY, Description
 
-ENCODER = "timm/resnet18.a1_in1k"
 ENCODER_WIDTHS = (64, 64, 128, 256)  # at 1/2, 1/4, 1/8 and 1/16 of the input's size
 DECODER_WIDTHS = (16, 32, 64, 128)
 HEAD_CELL = 4  # each position at half size predicts 2 x 2 pixels

@@ -1,0 +1,1 @@
+src/nephrolens/napari.yaml

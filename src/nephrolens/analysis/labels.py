@@ -1,0 +1,27 @@
+"""From a column to the labels that an analysis tells apart."""
+
+import numpy as np
+import pandas as pd
+
+from nephrolens.analysis.dataset import as_text
+from nephrolens.classes import parse_class_map
+from nephrolens.errors import InputError
+
+
+def labels_of(values: pd.Series, cutoff: float | None = None, merge: str | None = None) -> pd.Series:
+    """Numbers split at a `cutoff`, or else text, with the labels that `merge` names as in `S0+S1=mild` joined.
+
+    Spellings that differ only in letter case are one label.
+    """
+    if cutoff is not None:
+        if not pd.api.types.is_numeric_dtype(values):
+            raise InputError(f"Column '{values.name}' holds text, and a cut-off needs numbers: leave the cut-off out.")
+        sides = np.where(values < cutoff, f"below {cutoff:g}", f"{cutoff:g} or more")
+        return pd.Series(sides, values.index, "str").where(values.notna())
+    text = as_text(values)
+    spellings = {one.casefold(): one for one in text.dropna().unique()[::-1]}
+    for name, members in parse_class_map(merge).items() if merge else ():
+        if unknown := [one for one in members if one.casefold() not in spellings]:
+            raise InputError(f"There is no label '{unknown[0]}' to merge: the labels are {', '.join(spellings)}.")
+        spellings |= dict.fromkeys(map(str.casefold, members), name)
+    return text.map({one: spellings[one.casefold()] for one in text.dropna().unique()}).astype("str")

@@ -1,0 +1,147 @@
+"""Finding the tissue patterns of a cohort, and predicting an outcome from them."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import pandas as pd
+
+from nephrolens.analysis.outcome import outcome_of, predict
+from nephrolens.analysis.patterns import Patterns, neighbours, subject_features
+from nephrolens.api.slides import SettingsLike
+from nephrolens.api.studies import entries_with
+from nephrolens.errors import InputError, check_choice
+from nephrolens.io.atomic import output_folder, write_bytes, write_json
+from nephrolens.io.settings import with_options
+from nephrolens.io.tables import write_table
+from nephrolens.options import EMBEDDINGS, as_names
+from nephrolens.progress import notify, prefixed, report
+from nephrolens.study import pattern_report, planning
+from nephrolens.study.folder import Study
+from nephrolens.study.pattern_folder import MODEL, PATCHES, PatternModel, Recipe, described, embedder
+from nephrolens.study.report import write_report
+from nephrolens.study.sheet import Entry, SheetLike
+
+FINEST_MPP = 0.5  # the paper's
+SUBJECTS, METRICS = "subjects.csv", "metrics.json"
+
+
+def _recipe(study: Study, embedding: str) -> Recipe:
+    mpp = study.settings.measure_at or max(FINEST_MPP, *(max(study.slide(entry).spacing) for entry in study.entries))
+    stains = {study.stain_of(entry) for entry in study.entries}
+    if len(stains - {None}) > 1:
+        raise InputError(
+            f"Different stains are never pooled, and the sheet has {', '.join(sorted(filter(None, stains)))}: use one."
+        )
+    stain = next(iter(stains - {None}), None) or planning.common_stain(study) if embedding == "features" else None
+    if not (colors := planning.mean_colors(study, study.entries)):
+        raise InputError("Finding patterns needs colour slides that can be read: check the files.")
+    return Recipe(embedding, mpp, colors, stain)
+
+
+def patterns(
+    sheet: SheetLike | list[Entry],
+    out: str | Path,
+    *,
+    outcome: str | None = None,
+    cutoff: float | None = None,
+    baseline: str | None = None,
+    covariates: Any = None,
+    embedding: str = EMBEDDINGS[0],
+    weights: str | Path | None = None,
+    count: int | None = None,
+    saved: str | Path | None = None,
+    mpp: float | None = None,
+    settings: SettingsLike = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Sort the tissue of a cohort into patterns, write maps and a report into `out`, and return a row for each patch.
+
+    Parameters
+    ----------
+    outcome
+        A column of the sheet to predict. Numbers take a `cutoff`; with a `baseline` column, the change since then does.
+    covariates
+        Clinical columns for the forest.
+    embedding
+        `resnet`, whose `weights` are fetched once or taken from a folder, or `features`, which needs no network.
+    count
+        The number of patterns. By default the silhouette chooses from 5 to 12.
+    saved
+        The folder of earlier patterns, to apply to these slides.
+    """
+    folder = output_folder(out, [PATCHES, SUBJECTS], sheet)
+    if Study.is_at(folder):
+        raise InputError(f"{folder} is a study, whose report would be lost: choose a folder within it, or another.")
+    home = Study.open(sheet) if Study.is_at(sheet) else Study(folder, [], with_options(None, {}))  # type: ignore[arg-type]
+    study = replace(home, entries=entries_with(sheet, mpp), settings=with_options(settings or home.settings, options))
+    about = pd.DataFrame(
+        [entry.about | {"subject": str(entry.about.get("subject") or entry.name)} for entry in study.entries]
+    )
+    target = outcome_of(about, outcome, cutoff, baseline, as_names(covariates)) if outcome else None
+    given = PatternModel.open(Path(saved)) if saved else None
+    recipe = given.recipe if given else _recipe(study, check_choice("embedding", embedding, EMBEDDINGS))
+    embed, parts = embedder(recipe, weights), []
+    for number, entry in enumerate(study.entries, 1):
+        with prefixed(f"Slide {number} of {len(study.entries)}"):
+            parts.append(described(study, entry, recipe, folder / "cache", *embed))
+    table, descriptions = (
+        pd.concat([one[0] for one in parts], ignore_index=True),
+        np.concatenate([one[1] for one in parts]),
+    )
+    del parts
+    standardise = recipe.embedding == "features"
+    found = given.patterns if given else Patterns.fit(descriptions, standardise, count)
+    slides = {entry.name: (str(entry.files["slide"]), entry.mpp) for entry in study.entries}
+    model = PatternModel(recipe, found, given.names if given else _names(folder, found), slides)
+    numbers, distances = found.assign(descriptions)
+    table = table.assign(pattern=numbers, name=np.take(model.names, numbers - 1), distance=distances)
+    prediction = predict(table, descriptions, found, standardise, count, target) if target else None
+
+    groups = subject_features(table["subject"].to_numpy(), numbers, neighbours(table), len(model.names))
+    chances = (
+        [prediction.outcome.truth.rename("outcome"), prediction.chances.add_prefix("chance from ")]
+        if prediction
+        else []
+    )
+    write_table(folder / PATCHES, table)
+    write_table(folder / SUBJECTS, pd.concat([*groups.values(), *chances], axis=1).reset_index(names="subject"))
+    model.save(folder)
+    (folder / METRICS).unlink(missing_ok=True)
+    if prediction:
+        metrics = prediction.metrics.set_index("features").to_dict("index")
+        write_json(
+            folder / METRICS,
+            {"groups": metrics, "top_seven": prediction.top, "importances": prediction.importances.to_dict()},
+        )
+        notify(pattern_report.verdict(prediction))
+    maps = {}
+    for done, entry in enumerate(study.entries):
+        report("Drawing maps", done, len(study.entries))
+        maps[entry.name] = pattern_report.map_picture(table[table["slide"] == entry.name], study.slide(entry), model)
+        write_bytes(folder / "maps" / f"{study.folder(entry).path.name}.png", imagecodecs.png_encode(maps[entry.name]))
+    write_report(
+        folder,
+        "Tissue patterns",
+        pattern_report.sections(table, model, maps, lambda name: study.slide(study.entry(name)), prediction),
+    )
+    return table
+
+
+def _names(folder: Path, found: Patterns) -> list[str]:
+    """The names that the user gave these very patterns in an earlier run, or numbers."""
+    numbered = [f"pattern {number}" for number in range(1, len(found.centres) + 1)]
+    if not (folder / MODEL).is_file():
+        return numbered
+    earlier = PatternModel.open(folder)
+    if earlier.patterns.centres.shape == found.centres.shape and np.allclose(
+        earlier.patterns.centres, found.centres, atol=1e-3
+    ):
+        return earlier.names
+    if any(not name.startswith("pattern ") for name in earlier.names):
+        raise InputError(
+            f"{folder} holds other patterns that you have named: choose a new folder, or apply them (--saved)."
+        )
+    return numbered

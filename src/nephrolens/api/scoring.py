@@ -1,0 +1,197 @@
+"""Fitting a grading score, and applying it to new slides."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pandas as pd
+
+from nephrolens.analysis.dataset import column_named
+from nephrolens.analysis.formula import Formula, read_formula
+from nephrolens.analysis.score import Fit, fit_score, scored_objects
+from nephrolens.analysis.summaries import subject_means
+from nephrolens.api.studies import check_slides, entries_with
+from nephrolens.api.tables import Source, TableLike
+from nephrolens.errors import InputError
+from nephrolens.features.sets import family_of, sets_holding
+from nephrolens.io import tables
+from nephrolens.io.atomic import output_folder, output_path, write_json
+from nephrolens.io.settings import to_dict, with_options
+from nephrolens.options import NUCLEI_METHODS, Settings
+from nephrolens.progress import notify
+from nephrolens.stains import TITLES, StainModel
+from nephrolens.study import score_report
+from nephrolens.study.folder import Study
+from nephrolens.study.planning import plan
+from nephrolens.study.report import write_report
+from nephrolens.study.running import run_study
+from nephrolens.study.sheet import Entry, SheetLike
+
+SUBJECTS, SCORES, CONTRIBUTIONS = "subjects.csv", "scores.csv", "contributions.csv"
+_MEASURING = ("nuclei", "stain_vectors", "colors", "bin_width", "radiomics_params", "subcompartments", "normalise")
+
+
+def _how_measured(study: Study, stain: str | None) -> dict[str, Any]:
+    """All that a study's features depend on, besides the slides and their outlines."""
+    return {
+        "settings": to_dict(study.settings),
+        "mpp": study.mpp,
+        "stain": asdict(study.stains[stain]) if stain in study.stains else None,
+        "reference_colors": study.reference_colors.get(stain or ""),
+    }
+
+
+def score_fit(
+    table: TableLike | Source,
+    grade: str,
+    out: str | Path | None = None,
+    *,
+    object_class: str | None = None,
+    upper_from: str | None = None,
+    **choices: Any,
+) -> Fit:
+    """Fit a score to the grades in a column, on two thirds of the subjects, and validate it on the rest.
+
+    `out` is a folder for `model.json`, `metrics.json`, `subjects.csv` and `report.html`. The LASSO separates the grades
+    from `upper_from` up from those below. `features`, `exclude` and `region` choose columns and rows.
+    """
+    folder = None if out is None else output_folder(out, [SUBJECTS], table)
+    source = Source.open(table, [grade])
+    grade = column_named(source.table, grade, "the grades")
+    source.require_subjects()
+    fit = fit_score(source.dataset([grade], **choices), grade, object_class, upper_from)
+    about = {"region": choices.get("region")}
+    if source.study:
+        stains = source.table["stain"][source.table["class"] == fit.formula.object_class].dropna()
+        about |= _how_measured(source.study, next(iter(stains), None))
+    fit = replace(fit, formula=replace(fit.formula, measured_with=about))
+    notify(score_report.verdict(fit))
+    if folder:
+        fit.formula.save(folder / "model.json")
+        write_json(folder / "metrics.json", fit.metrics)
+        tables.write_table(folder / SUBJECTS, fit.subjects)
+        write_report(folder, f"A score for {grade}", score_report.sections(fit))
+    return fit
+
+
+def _measured(formula: Formula, sheet: SheetLike, out: Path, mpp: float | None, options: dict[str, Any]) -> Study:
+    """Measure new slides as those of the fit were, and only in the feature sets that the score needs."""
+    about = formula.measured_with or {}
+    if not all(map(family_of, formula.features)):
+        raise InputError("This score was fitted on another tool's features: give it a table of them, not slides.")
+    sets = sets_holding(formula.features) or ["morphology"]
+    stored = with_options(None, about.get("settings", {}))
+    own = {"features": sets, "measure_at": about.get("mpp"), "class_map": stored.class_map}
+    own |= {"nuclei": stored.nuclei if stored.nuclei in NUCLEI_METHODS else NUCLEI_METHODS[0], "outline_scale": None}
+    own |= {"classes": stored.classes or [formula.object_class] * (formula.object_class == "tuft")}
+    study = plan(out, entries_with(sheet, mpp), with_options(replace(stored, **own, stain="auto"), options))
+    if about.get("stain"):
+        model = StainModel.from_dict(about["stain"])
+        if other := {study.stain_of(entry) for entry in study.entries} - {model.name, None}:
+            raise InputError(
+                f"The score was fitted on {TITLES[model.name]}, and these slides are {TITLES[str(min(map(str, other)))]}: if they aren't, name the stain (--stain)."
+            )
+        references = {model.name: about["reference_colors"]} if about["reference_colors"] else {}
+        study = replace(study, stains={model.name: model}, reference_colors=references)
+    run_study(study)
+    check_slides(study)
+    return study
+
+
+def _check_alike(formula: Formula, study: Study) -> None:
+    about = formula.measured_with or {}
+    if "settings" not in about:
+        return
+    stain = (about["stain"] or {}).get("name")
+    own = _how_measured(study, stain)
+    differences = [
+        name for name in _MEASURING if own["settings"][name] != about["settings"].get(name, getattr(Settings, name))
+    ]
+    differences += ["pixel size"] * (abs(own["mpp"] / about["mpp"] - 1) > 1e-6)
+    differences += ["stain"] * (
+        own["stain"] is not None
+        and StainModel.from_dict(own["stain"]) != StainModel.from_dict(about["stain"])
+        or bool(stain and set(study.stains) - {stain})
+    )
+    differences += ["normalisation"] * (own["reference_colors"] != about["reference_colors"])
+    if differences:
+        raise InputError(
+            f"This study was measured otherwise than the score's ({', '.join(differences)}): "
+            "give its sheet or its slides instead, and they are measured to match."
+        )
+
+
+def scores_of(formula: Formula, source: Source) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The score and grade of each slide, and each object's exponent, of which the slide's is the weighted mean."""
+    formula.exponent(source.table.head(0))
+    data = source.dataset(features=formula.features, region=(formula.measured_with or {}).get("region"))
+    data = scored_objects(data, formula.object_class)[1]
+    means = subject_means(replace(data, rows=data.rows.assign(image=data.rows["slide"])), ["image"])
+    scores = formula.apply(means).join(means).rename_axis(["slide", "subject"]).reset_index()
+    scores.insert(2, "objects", scores["slide"].map(data.rows["slide"].value_counts()))
+    everyone = [one.name for one in source.study.entries] if source.study else source.table.get("slide", [])
+    if lacking := [name for name in pd.unique(pd.Series(everyone)) if name not in scores["slide"].array]:
+        notify(f"{', '.join(lacking[:10])} has no whole {formula.object_class}, and so no grade.")
+        scores = pd.concat([scores, pd.DataFrame({"slide": lacking, "objects": 0})], ignore_index=True)
+    for name, features in scores[["slide", "outside_range"]].dropna().itertuples(index=False):
+        if features:
+            notify(f"{name} lies outside the range that the score was fitted on, in {features}: doubt its grade.")
+    keys = [
+        name for name in ("slide", "subject", "class", "label", "centroid_x_um", "centroid_y_um") if name in data.table
+    ]
+    objects = data.table[keys + formula.features].iloc[data.rows.index]
+    return scores, objects.assign(weight=data.rows["weight"], exponent=formula.exponent(objects))
+
+
+def _is_table(source: object, formula: Formula) -> bool:
+    """Whether it holds measurements, and isn't a sheet or folder of slides."""
+    if isinstance(source, Study) or Study.is_at(source):
+        return True
+    if isinstance(source, str | Path) and Path(source).suffix.lower() in tables.READABLE:
+        try:
+            return not _names_files(tables.read_table(source, ["slide"]), formula)
+        except InputError:
+            return True
+    return isinstance(source, pd.DataFrame) and not ("slide" in source and _names_files(source, formula))
+
+
+def _names_files(table: pd.DataFrame, formula: Formula) -> bool:
+    return "label" not in table and not set(formula.features) & set(table)
+
+
+def score_apply(
+    model: str | Path | Formula,
+    slides: TableLike | list[Entry],
+    out: str | Path | None = None,
+    *,
+    mpp: float | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Grade new slides with a fitted score, and return a row for each.
+
+    `slides` is an image, a folder or a sheet, whose glomeruli are found and measured as those of the fit were; or a
+    study or table that is already measured. `out` is a `.csv` file, or a folder that also gets each glomerulus's
+    contribution and the new study.
+    """
+    formula = model if isinstance(model, Formula) else read_formula(Path(model))
+    is_file = out is not None and Path(out).suffix.lower() in tables.WRITABLE
+    folder = None if out is None or is_file else output_folder(out, [SCORES, CONTRIBUTIONS], slides)
+    path = folder / SCORES if folder else out and output_path(out, tables.WRITABLE, slides)
+    with TemporaryDirectory() as scratch:
+        if _is_table(slides, formula):
+            source = Source.open(slides, formula.features)
+            if source.study:
+                _check_alike(formula, source.study)
+        else:
+            source = Source.open(_measured(formula, slides, (folder or Path(scratch)) / "study", mpp, options))  # type: ignore[arg-type]
+            if source.table.empty:
+                raise InputError(
+                    f"No {formula.object_class} was found, and the score needs some: check the slides and their pixel size."
+                )
+        scores, contributions = scores_of(formula, source)
+    if path:
+        tables.write_table(path, scores)
+    if folder:
+        tables.write_table(folder / CONTRIBUTIONS, contributions)
+    return scores

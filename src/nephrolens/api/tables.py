@@ -1,0 +1,63 @@
+"""Opening whatever an analysis is given as its table: a study, a file or a DataFrame."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nephrolens.analysis.dataset import Dataset
+from nephrolens.errors import InputError
+from nephrolens.io.tables import read_table, tidied
+from nephrolens.progress import notify
+from nephrolens.study.folder import Study
+from nephrolens.study.running import refresh
+
+TableLike = str | Path | pd.DataFrame | Study
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    table: pd.DataFrame
+    study: Study | None = None
+
+    @classmethod
+    def open(cls, table: "TableLike | Source", required: Sequence[str] = ()) -> "Source":
+        """A study's slides are first brought up to date with their corrections."""
+        if isinstance(table, Source):
+            return table
+        if isinstance(table, pd.DataFrame):
+            return cls(tidied(table, required))
+        if isinstance(table, Study) or Path(table).is_dir():
+            refresh(study := table if isinstance(table, Study) else Study.open(table))
+            return cls(study.table(), study)
+        return cls(read_table(table, required))
+
+    def dataset(self, targets: Sequence[str] = (), **choices: Any) -> Dataset:
+        """`choices` are the `features`, `exclude`, `region` and `classes`."""
+        if self.study is None:
+            return Dataset.of(self.table, targets=targets, **choices)
+        slides = self.study.summary().set_index("slide")
+        data = Dataset.of(self.table, slides, targets=targets, **choices)
+        said = [f"Slide {name} is left out: {why}" for name, why in slides["problem"].dropna().items()]
+        said += [f"Slide {name} has no objects." for name in slides.index[slides["objects"] == 0]]
+        for sentence in said:
+            notify(sentence)
+        rejected = int(slides["rejected"].sum())
+        return replace(
+            data,
+            exclusions=said + [f"{rejected:,} objects were rejected in review."] * bool(rejected) + data.exclusions,
+        )
+
+    def require_subjects(self) -> None:
+        """Without a `subject` column each slide is one, unless slides are single objects."""
+        if "subject" in self.table:
+            return
+        kinds = [name for name in ("slide", "class") if name in self.table]
+        if "slide" not in kinds or self.table.groupby(kinds).size().median() < 2:
+            raise InputError(
+                "The table doesn't say which animal or patient each row is from, and objects of one subject are not "
+                "independent: add a `subject` column."
+            )
+        notify("There is no `subject` column, so each slide is taken as one subject.")

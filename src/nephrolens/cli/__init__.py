@@ -1,0 +1,11 @@
+"""The `nephrolens` command. Each command gathers its options and calls the function of its name."""
+
+import nephrolens
+from nephrolens.cli import cohorts, slides  # noqa: F401  # they register their commands
+from nephrolens.cli.app import app
+
+__all__ = ["app", "main"]
+
+
+def main() -> None:
+    app(prog_name=nephrolens.__name__)

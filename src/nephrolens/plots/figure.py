@@ -1,0 +1,80 @@
+"""What all figures share: their style, their colours and their files."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from nephrolens.io.atomic import write_bytes
+
+# Okabe and Ito's colours, with the pair that is easiest to tell apart first
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
+GREY = "#999999"
+FORMATS = ("svg", "png")
+FONT_SIZE = 8
+
+
+def color(position: int) -> str:
+    return COLORS[position % len(COLORS)]
+
+
+def plain(text: object, width: int = 60) -> str:
+    """A user's words, wrapped, and with nothing that Matplotlib would take for a formula."""
+    return textwrap.fill(str(text), width).replace("$", r"\$")
+
+
+def new_figure(width: float = 5, height: float = 3.4, columns: int = 1, rows: int = 1) -> tuple[Figure, list[Any]]:
+    figure = Figure((width, height), layout="constrained")
+    panels = list(figure.subplots(rows, columns, squeeze=False).ravel())
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=FONT_SIZE)
+    return figure, panels
+
+
+def label(axes: Any, x: str = "", y: str = "", title: str = "") -> None:
+    axes.set_xlabel(plain(x), fontsize=FONT_SIZE)
+    axes.set_ylabel(plain(y, 42), fontsize=FONT_SIZE)
+    axes.set_title(plain(title), fontsize=FONT_SIZE + 1)
+
+
+def ticks(axis: Any, names: Sequence[object], **style: Any) -> None:
+    axis.set_ticks(range(len(names)), [plain(name) for name in names], **style)
+
+
+def legend(axes: Any, names: Sequence[object]) -> None:
+    """Name the colours in their order, above the panel, where no data is hidden."""
+    handles = [Line2D([], [], color=color(i), marker="o", linestyle="") for i in range(len(names))]
+    columns = max(min(len(names), 44 // max(len(str(name)) + 3 for name in names)), 1)
+    axes.figure.legend(
+        handles,
+        [plain(name) for name in names],
+        loc="outside upper center",
+        ncols=columns,
+        frameon=False,
+        fontsize=FONT_SIZE,
+        handletextpad=0,
+    )
+
+
+def rendered(figure: Figure, kind: str) -> bytes:
+    """The figure as `svg`, whose text stays editable, or as `png`."""
+    buffer = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "nephrolens"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")  # from users' names
+        figure.savefig(buffer, format=kind, dpi=200, metadata={"Date": None} if kind == "svg" else None)
+    return buffer.getvalue()
+
+
+def save_figure(figure: Figure, stem: Path) -> bytes:
+    """Write the figure in every format, and return the SVG."""
+    files = {kind: rendered(figure, kind) for kind in FORMATS}
+    for kind, content in files.items():
+        write_bytes(stem.with_name(f"{stem.name}.{kind}"), content)
+    return files["svg"]

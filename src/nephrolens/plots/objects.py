@@ -1,0 +1,71 @@
+"""Plots in which a point is an object. Each point carries its row in the table, so a click can find it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from nephrolens.plots.figure import color, label, legend, new_figure, ticks
+
+MAX_POINTS = 1500
+MAX_SCATTER_POINTS = 20_000
+MAX_SUBJECT_BOXES = 40
+
+
+def _points(axes: Any, x: np.ndarray, y: np.ndarray, rows: np.ndarray, position: int, size: float) -> None:
+    points = axes.scatter(x, y, size, color(position), alpha=0.55, linewidths=0, picker=3, rasterized=len(x) > 3000)
+    points.rows = rows
+
+
+def rows_picked(event: Any) -> np.ndarray:
+    """The table's rows under a Matplotlib pick."""
+    return event.artist.rows[event.ind]
+
+
+def boxes(rows: pd.DataFrame, values: np.ndarray, groups: Sequence[str], title: str, unit: str, by: str) -> Figure:
+    """Box plots for each subject, `by` subject or by group, or for each whole group where they would be too many.
+
+    Boxes show the quartiles, whiskers the 5th and 95th percentile, and points a sample of the objects.
+    """
+    objects = rows[["subject", "group"]].assign(value=values).dropna()
+    objects["group"] = pd.Categorical(objects["group"], groups).codes
+    keys = ["subject", "group"] if by == "subject" else ["group", "subject"]
+    if by == "whole" or objects.groupby(keys).ngroups > MAX_SUBJECT_BOXES:
+        keys = ["group"]
+    cells = objects.groupby(keys)
+    figure, (axes,) = new_figure()
+    label(axes, "subject" * (len(keys) > 1), unit, title)
+    if objects.empty:
+        return figure
+    levels = cells["value"].quantile(np.array([0.05, 0.25, 0.5, 0.75, 0.95])).unstack()
+    names, x = levels.index.to_frame(), np.arange(len(levels))
+    low, first, median, third, high = levels.to_numpy().T
+    sample = np.random.default_rng(0).permutation(len(objects))[:MAX_POINTS]
+    places = cells.ngroup().to_numpy()[sample] + np.random.default_rng(0).uniform(-0.25, 0.25, len(sample))
+    for position in range(len(groups)):
+        own = (shown := objects.iloc[sample])["group"].to_numpy() == position
+        _points(axes, places[own], shown["value"].to_numpy()[own], shown.index.to_numpy()[own], position, 7)
+    axes.vlines(np.tile(x, 2), [*low, *third], [*first, *high], "black", linewidth=0.8)
+    axes.vlines([*x - 0.33, *x + 0.33], np.tile(first, 2), np.tile(third, 2), "black", linewidth=0.8)
+    widths = np.repeat([0.8, 1.8, 0.8], len(x))
+    axes.hlines([*first, *median, *third], np.tile(x - 0.33, 3), np.tile(x + 0.33, 3), "black", linewidths=widths)
+    if len(keys) > 1:
+        ticks(axes.xaxis, [name[:16] for name in names["subject"]], rotation=90)
+        legend(axes, groups)
+    else:
+        ticks(axes.xaxis, [groups[i] for i in names["group"]], rotation=90 * (len(groups) > 4))
+    return figure
+
+
+def scatter(rows: pd.DataFrame, groups: Sequence[str], x_title: str, y_title: str, title: str = "") -> Figure:
+    """Rows with `x`, `y` and `group`, or a sample of very many."""
+    figure, (axes,) = new_figure(5, 4)
+    shown = rows.sample(min(len(rows), MAX_SCATTER_POINTS), random_state=0)
+    for position, group in enumerate(groups):
+        own = shown[shown["group"] == group]
+        _points(axes, own["x"].to_numpy(), own["y"].to_numpy(), own.index.to_numpy(), position, 10)
+    label(axes, x_title, y_title, title)
+    legend(axes, groups)
+    return figure

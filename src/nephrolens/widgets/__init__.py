@@ -1,0 +1,1 @@
+"""The napari side: the only package that imports napari or Qt. Widgets gather inputs, call the library and show."""

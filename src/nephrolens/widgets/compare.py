@@ -1,0 +1,135 @@
+"""The Compare widget: which features of which compartment differ between groups."""
+
+from pathlib import Path
+
+from qtpy.QtWidgets import QLineEdit
+
+from nephrolens.analysis.compare import Comparison
+from nephrolens.analysis.labels import labels_of
+from nephrolens.api.findings import comparison_of, write_comparison
+from nephrolens.api.studies import likely_control
+from nephrolens.api.tables import Source
+from nephrolens.errors import InputError
+from nephrolens.io.atomic import output_folder
+from nephrolens.options import DESIGNS, HELP, UMAP_CHOICES
+from nephrolens.study import comparison_report
+from nephrolens.study.folder import ANIMALS, COMPARISON, RESULTS
+from nephrolens.widgets.panel import FOLDER, chosen_options, text_of
+from nephrolens.widgets.parts import FigureView, TableView, refill
+from nephrolens.widgets.table_panel import TablePanel, label_columns
+
+SHOWN = {"class": "class", "feature": "feature", "percent_change": "change %", "p_adjusted": "adjusted p", "selected": "significant", "selected_paper": "paper's rule", "confounded": "confounded", "group": "group", "effect": "effect", "ci_low": "from", "ci_high": "to", "unit": "unit", "note": "note"}
+BOXES = "The chosen feature"
+
+
+class Compare(TablePanel):
+    about = "Pick the control group. Click a feature to plot it and colour the slide; click a point to see that object."
+
+    def build(self) -> None:
+        self.table_row()
+        self.by = self.choice("Groups in", [], HELP["by"], self._list_groups)
+        self.control = self.choice("Control", [], HELP["control"])
+        self.design = self.choice("Design", ["", *DESIGNS], HELP["design"])
+        self.fold()
+        self.lines = self.options("covariates", "primary", "order", "region", "classes", "features", "exclude")
+        self.buttons(
+            ("Compare", self.compare, "Tests rest on subjects, and are corrected for their number."),
+            ("Report…", self._ask_report, "Write the report, the results and the per-animal table."),
+            ("Save figure…", lambda: self.save_figure(self.figure), "As SVG or PNG."),
+        )
+        self.search = self.row("Search", QLineEdit(placeholderText="tubule area"), "Show the rows that hold all of these words.")
+        self.search.textChanged.connect(self._list_results)
+        self.plot = self.choice("Figure", [BOXES], "The chosen feature, an overview, or a UMAP of its class.", self._draw)
+        self.table, self.figure = self.add(TableView(130), 1), self.add(FigureView(230), 2)
+        self.table.picked.connect(self.action(self.show_finding, 1))
+        self.figure.picked.connect(self.action(self.show_row, 1))
+        self.comparison: Comparison | None = None
+
+    def on_table(self, source: Source) -> None:
+        stored = source.study.recall(COMPARISON) if source.study else {}
+        refill(self.by, label_columns(source), self.by.currentText() or stored.get("by", "group"))
+        self._list_groups(stored.get("control"))
+        self.design.setCurrentText(self.design.currentText() or stored.get("design") or "")
+        for name, line in self.lines.items():
+            line.setText(line.text() or stored.get(name, ""))
+
+    def _list_groups(self, stored: str | None = None) -> None:
+        if self.source and self.by.currentText():
+            groups = list(labels_of(self.source.table[self.by.currentText()].drop_duplicates()).dropna().unique())[:100]
+            refill(self.control, groups, self.control.currentText() if self.control.currentText() in groups else stored or likely_control(groups))
+
+    def compare(self) -> None:
+        self.load(self._compare)
+
+    def _compare(self, source: Source) -> None:
+        choices = chosen_options(self.lines) | {"by": self.by.currentText(), "control": self.control.currentText(), "design": text_of(self.design)}
+
+        def job() -> tuple[Comparison, list[str]]:
+            comparison = comparison_of(source, **choices)
+            if source.study:
+                source.study.remember(COMPARISON, choices)
+            return comparison, list(comparison_report.overview_figures(comparison))
+
+        def done(result: tuple[Comparison, list[str]]) -> None:
+            self.comparison, self._finding = result[0], result[0].results.iloc[0]
+            refill(self.plot, [BOXES, *result[1], *(f"UMAP: {choice}" for choice in UMAP_CHOICES)], BOXES)
+            self._list_results()
+            self._draw()
+            for sentence in (*comparison_report.warnings_of(result[0]), comparison_report.verdict(result[0])):
+                self.runner.said.emit(sentence.replace("--normalise", "“Normalise”"))
+
+        self.runner.start(job, done)
+
+    def _list_results(self) -> None:
+        if self.comparison:
+            rows = self.comparison.results
+            for word in self.search.text().split():
+                rows = rows[(rows["class"] + " " + rows["feature"] + " " + rows["group"]).str.contains(word, case=False, regex=False)]
+            self.table.display(rows[list(SHOWN)].rename(columns=SHOWN))
+            self.table.setColumnWidth(0, 70)
+            self.table.setColumnWidth(1, 150)
+
+    def show_finding(self, position: int) -> None:
+        assert self.comparison and self.source
+        self._finding = finding = self.comparison.results.loc[self.table.rows.table.index[position]]
+        self.say(comparison_report.in_words(finding))
+        refill(self.plot, map(self.plot.itemText, range(self.plot.count())), BOXES)
+        self._draw()
+        if (table := self.session.table) is not None and finding["feature"] in table:
+            self.session.color_by(finding["feature"], [finding["class"]])
+        elif self.source.study and self.session.desk is None:
+            self.session.open_slide(self.comparison.data.rows["slide"].iloc[0], lambda: self.session.color_by(finding["feature"], [finding["class"]]))
+
+    def _draw(self) -> None:
+        if not (comparison := self.comparison):
+            return
+        chosen, finding = self.plot.currentText(), self._finding
+
+        def job() -> object:
+            if chosen == BOXES:
+                return comparison_report.plot_of(comparison, finding)
+            if not chosen.startswith("UMAP: "):
+                return comparison_report.overview_figures(comparison)[chosen]
+            for caption, figure in comparison_report.umap_figures(comparison, chosen.removeprefix("UMAP: "), finding["class"]).items():
+                self.runner.post(lambda caption=caption: self.say(caption))  # type: ignore[misc]
+                return figure
+            raise InputError("This class has too few objects or selected features for a UMAP.")
+
+        self.runner.start(job, self.figure.display)
+
+    def _ask_report(self) -> None:
+        if self.comparison is None or self.source is None:
+            raise InputError("There are no results yet: press Compare.")
+        if out := self.source.study.path if self.source.study else self.ask_path("A folder for the report", FOLDER):
+            self.write_report(out, self.open_report)
+
+    def write_report(self, out: Path, then: object = None) -> None:
+        assert (comparison := self.comparison) and (source := self.source)
+        output_folder(out, [RESULTS, ANIMALS], text_of(self.location))
+
+        def done(path: Path) -> None:
+            self.say(f"Saved {path}, with results.csv, animals.csv and the figures.")
+            if callable(then):
+                then(out)
+
+        self.runner.start(lambda: write_comparison(comparison, out, source.study), done)

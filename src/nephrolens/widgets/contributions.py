@@ -1,0 +1,106 @@
+"""The readers, writers and sample that the manifest names."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import napari
+import numpy as np
+import pandas as pd
+
+from nephrolens.classes import KNOWN_CLASSES, canonical
+from nephrolens.errors import InputError
+from nephrolens.io import label_images, outlines, tables, tiff
+from nephrolens.io.slides import open_slide
+from nephrolens.options import DEFAULT_CLASS, Settings
+from nephrolens.slide import Slide
+from nephrolens.structures import Structures
+from nephrolens.synthetic import generate
+from nephrolens.widgets import layers
+
+LayerData = tuple[Any, dict[str, Any], str]
+Reader = Callable[[Any], list[LayerData]]
+
+
+def _paths(path: str | Sequence[str]) -> list[Path]:
+    return [Path(one) for one in ([path] if isinstance(path, str | Path) else path)]
+
+
+def _open_image() -> Any:
+    """The image that outlines are meant for, if one is open."""
+    viewer = napari.current_viewer()
+    images = [layer for layer in (viewer.layers if viewer else ()) if layers.is_slide(layer) and layer.ndim == 2]
+    return max(reversed(images), key=lambda image: image.rgb, default=None)
+
+
+def _blank(shape: tuple[int, int]) -> Slide:
+    return Slide([np.broadcast_to(np.uint8(0), shape)], None, "the outlines")
+
+
+def _class_layers(structures: Structures, place: dict[str, Any], path: Path | None) -> list[LayerData]:
+    made = []
+    for name in structures.classes:
+        own = structures.of_class(name)
+        style = layers.label_pyramid(own) | place | layers.class_style(name) | {"name": name, "opacity": 0.3}
+        style |= {"features": layers.features_of(own, None), "metadata": {layers.STRUCTURES: own, layers.FILE: path and str(path)}}
+        made.append((style.pop("data"), style, "labels"))
+    return made
+
+
+def _read_outlines(path: Path) -> list[LayerData]:
+    if (image := _open_image()) is not None:
+        slide, place = layers.slide_reader(image)(), layers.placement(image)
+    else:
+        slide, place = _blank(outlines.natural_shape([path], None)[0]), {}
+    if not (structures := outlines.read_structures(path, slide)):
+        raise InputError(f"{path.name} holds no outlines.")
+    return _class_layers(structures, place, path)
+
+
+def _read_slide(path: Path) -> list[LayerData]:
+    if path.suffix.lower() in tiff.SUFFIXES and label_images.is_ours(tiff.Tiff(path)):
+        return _read_outlines(path)
+    return [layers.slide_layer(open_slide(path), path)]
+
+
+def slide_reader(_path: str | Sequence[str]) -> Reader:
+    return lambda path: [layer for one in _paths(path) for layer in _read_slide(one)]
+
+
+def outline_reader(_path: str | Sequence[str]) -> Reader:
+    return lambda path: [layer for one in _paths(path) for layer in _read_outlines(one)]
+
+
+def _structures_of(data: Any, about: dict[str, Any], kind: str) -> Structures:
+    """A layer as napari hands it to a writer, on the pixels of the open image if there is one."""
+    name, image = canonical(about["name"]), _open_image()
+    if (known := about["metadata"].get(layers.STRUCTURES)) is not None:
+        return known
+    if image is not None and about["name"] in (viewer := napari.current_viewer()).layers:
+        return layers.outlines_reader(viewer.layers[about["name"]], image, name)(layers.slide_reader(image)(), Settings(instances=True))
+    source = layers.shapes_drawing(data, about["shape_type"], [name] * len(data), np.eye(3)) if kind == "shapes" else data[0] if about["multiscale"] else data
+    return outlines.read_structures(source, _blank(outlines.natural_shape([source], None)[0]), Settings(class_name=name, instances=True))
+
+
+def _table_of(data: list[LayerData]) -> pd.DataFrame | None:
+    parts = [rows[rows["index"] > 0].drop(columns="index") for _, about, _ in data if {"index", "class", "label"} <= set(rows := about["features"])]
+    return pd.concat(parts, ignore_index=True) if parts else None
+
+
+def write_outlines(path: str, data: list[LayerData]) -> list[str]:
+    image, found = _open_image(), Structures.concat([_structures_of(*one) for one in data])
+    outlines.output_path(path, outlines.WRITABLE, image is not None and layers.file_of(image))
+    spacing = None if image is None else layers.slide_reader(image)().known_spacing
+    return [str(outlines.write_structures(path, found, spacing, _table_of(data)))]
+
+
+def write_features(path: str, data: list[LayerData]) -> list[str]:
+    if (table := _table_of(data)) is None:
+        raise InputError("These layers have no measurements yet: press Measure first.")
+    return [str(tables.write_table(path, table))]
+
+
+def synthetic_sample() -> list[LayerData]:
+    tissue = generate(0, 1536, 0.2)
+    image = layers.slide_layer(Slide.from_arrays([tissue.image], tissue.mpp, "synthetic PAS kidney"))
+    return [image, *_class_layers(tissue.structures, {"scale": (tissue.mpp,) * 2, "units": "µm"}, None)]

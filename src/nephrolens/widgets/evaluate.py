@@ -1,0 +1,78 @@
+"""The Evaluate widget: how well two sets of outlines agree."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+from qtpy.QtWidgets import QComboBox
+
+from nephrolens.analysis.agreement import score_table
+from nephrolens.api.outlining import overlaps_of
+from nephrolens.errors import InputError
+from nephrolens.io import outlines
+from nephrolens.io.tables import write_table
+from nephrolens.plots.agreement import bland_altman
+from nephrolens.structures import Structures
+from nephrolens.widgets import layers
+from nephrolens.widgets.panel import FOLDER, Panel, patterns_of, text_of
+from nephrolens.widgets.parts import FigureView, TableView, refill
+
+AS_FOUND, AS_CORRECTED = "As found or imported", "As corrected"
+
+
+class Evaluate(Panel):
+    about = "Score found outlines against true ones: two layers of this slide, or two files or folders."
+
+    def build(self) -> None:
+        self.sides = {name: self.choice(name, [], f"The {name.lower()} outlines on the open slide.") for name in ("Found", "True")}
+        self.fold("From files")
+        tip = "Used in place of the layer. Folders hold files of the same names, and add the agreement of counts."
+        self.files = {name: self.path(name, tip, patterns_of(outlines.READABLE), FOLDER) for name in self.sides}
+        self.setting("class_name", "class_map", "outline_scale")
+        self.buttons(("Evaluate", self.evaluate, "Dice, IoU, object F1, panoptic quality, ICC and a Bland-Altman plot."))
+        self.table, self.figure = self.add(TableView(), 1), self.add(FigureView())
+        self.buttons(("Save scores…", self._save, "As CSV."), ("Save figure…", lambda: self.save_figure(self.figure), "As SVG or PNG."))
+        self.scores: pd.DataFrame | None = None
+        self.session.layers_changed.connect(self._refresh)
+        self._refresh()
+
+    def _own_layers(self) -> list[Any]:
+        image = self.session.desk and self.session.desk.canvas.image
+        return [layer for layer in self.session.viewer.layers if layers.holds_outlines(layer) and layer is not image]
+
+    def _refresh(self) -> None:
+        own = [layer.name for layer in self._own_layers()]
+        obvious = [AS_FOUND, *own][-2:] if own else [AS_FOUND, AS_CORRECTED]
+        for box, name in zip(self.sides.values(), obvious, strict=True):
+            refill(box, [AS_FOUND, AS_CORRECTED, *own], name)
+
+    def _reader(self, box: QComboBox) -> Callable[[], Structures]:
+        work, settings = self.session.work, self.session.settings
+        if box.currentIndex() < 2:
+            return lambda: work.structures if box.currentIndex() else work.outlines
+        read = layers.outlines_reader(self._own_layers()[box.currentIndex() - 2], self.session.canvas.image)
+        return lambda: read(work.slide, settings)
+
+    def evaluate(self) -> None:
+        paths, settings = [text_of(field) for field in self.files.values()], self.session.settings
+        readers = [None if path else self._reader(box) for path, box in zip(paths, self.sides.values(), strict=True)]
+        slide = self.session.work.slide if any(readers) else None
+
+        def job() -> tuple[pd.DataFrame, Figure]:
+            found, truth = (read() if read else path for read, path in zip(readers, paths, strict=True))
+            overlaps = overlaps_of(found, truth, slide, settings)
+            return score_table(overlaps), bland_altman(overlaps)
+
+        def done(result: tuple[pd.DataFrame, Figure]) -> None:
+            self.scores = result[0]
+            self.table.display(self.scores.set_index("class").T.reset_index(names="score"))
+            self.figure.display(result[1])
+
+        self.runner.start(job, done)
+
+    def _save(self) -> None:
+        if self.scores is None:
+            raise InputError("There are no scores yet: press Evaluate.")
+        if path := self.ask_path("Save the scores", "*.csv", True, "scores.csv"):
+            self.say(f"Saved {write_table(path, self.scores)}.")

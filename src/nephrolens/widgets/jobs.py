@@ -1,0 +1,113 @@
+"""Running jobs off the window's thread, one after another, with progress and cancelling."""
+
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import Event
+from typing import Any
+
+from qtpy.QtCore import QObject, Qt, Signal
+
+from nephrolens.errors import Cancelled, InputError
+from nephrolens.progress import reporting
+
+PROGRESS_SECONDS = 0.05
+_TITLES = {"mpp": "Pixel size", "by": "Groups in", "classes": "Classes", "out": "Results folder", "nuclei": "Nuclei by"}
+
+
+def title_of(name: str) -> str:
+    """What a setting or option is called in the widgets."""
+    return _TITLES.get(name, name.replace("_", " ").replace("-", " ").capitalize())
+
+
+def in_widget_words(message: str) -> str:
+    """The library's messages name command-line options."""
+    return re.sub(r"(?<![\w-])--([a-z][a-z-]+)", lambda found: f"“{title_of(found[1])}”", message)
+
+
+class Runner(QObject):
+    """Jobs run on one thread. Their results and signals arrive on the window's, or nowhere once it has closed."""
+
+    progressed = Signal(str, int, int)
+    said = Signal(str)
+    failed = Signal(str)
+    busy_changed = Signal(bool)
+    _posted = Signal(object)
+
+    def __init__(self, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self._pool = ThreadPoolExecutor(1, thread_name_prefix="nephrolens-job")
+        self._stops: list[Event] = []
+        self._closed = closed = Event()
+        self._posted.connect(self._call, Qt.ConnectionType.QueuedConnection)
+        self.destroyed.connect(lambda: closed.set())
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._stops)
+
+    def post(self, action: Callable[[], object]) -> None:
+        """From any thread, have `action` done on the window's."""
+        try:
+            if not self._closed.is_set():
+                self._posted.emit(action)
+        except RuntimeError:  # Qt deleted this object a moment ago
+            self._closed.set()
+
+    def _call(self, action: Callable[[], object]) -> None:
+        if not self._closed.is_set():
+            self.guarded(action)
+
+    def guarded(self, action: Callable[[], object]) -> None:
+        """Show what the user can put right. Any other error is a fault, and goes on to napari's traceback."""
+        try:
+            action()
+        except (InputError, OSError) as error:
+            self.failed.emit(in_widget_words(str(error)))
+
+    def start(self, job: Callable[[], Any], done: Callable[[Any], object] | None = None, *, must_start: bool = False) -> None:
+        """Queue a job. One that saves the user's work `must_start`, even after the window has closed."""
+        self._stops.append(stop := Event())
+        self.busy_changed.emit(True)
+        last = 0.0
+
+        def on_progress(stage: str, steps: int, total: int) -> None:
+            nonlocal last
+            if stop.is_set() or self._closed.is_set():
+                raise Cancelled
+            if time.monotonic() - last > PROGRESS_SECONDS:
+                last = time.monotonic()
+                self.post(lambda: self.progressed.emit(stage, steps, total))
+
+        def run() -> None:
+            result, error = None, None
+            try:
+                with reporting(on_progress, lambda notice: self.post(lambda: self.said.emit(in_widget_words(notice)))):
+                    if not must_start:
+                        on_progress("Working", 0, 0)
+                    result = job()
+            except Exception as raised:  # it is raised again on the window's thread
+                error = raised
+            self.post(partial(finish, result, error))
+
+        def finish(result: Any, error: Exception | None) -> None:
+            try:
+                if error and not isinstance(error, Cancelled):
+                    raise error
+                if done and not error and (must_start or not stop.is_set()):
+                    done(result)
+            finally:
+                self._stops.remove(stop)
+                self.busy_changed.emit(self.is_busy)
+
+        self._pool.submit(run)
+
+    def cancel(self) -> None:
+        for stop in self._stops:
+            stop.set()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._pool.shutdown(wait=False)

@@ -1,0 +1,43 @@
+"""Opening napari with the dock, on a slide or a study."""
+
+from pathlib import Path
+from typing import Any
+
+from nephrolens.errors import InputError
+from nephrolens.io.settings import with_options
+from nephrolens.io.slides import open_slide
+from nephrolens.options import Settings, has_screen
+from nephrolens.study.folder import Study
+
+
+def view(source: Any = None, *, mpp: float | None = None, block: bool = True, settings: Settings | str | Path | None = None, **options: Any) -> Any:
+    """Open napari on an image or a study, and return the viewer. With `block` that is once its window has closed."""
+    is_path = isinstance(source, str | Path)
+    study = Study.open(source) if is_path and Path(source).is_dir() else None
+    slide = None if source is None or study else open_slide(source, mpp)
+    chosen = with_options(settings or (study and study.settings), options)
+    if not has_screen():
+        raise InputError("There is no screen to open napari on: run this on a desktop.")
+    try:
+        import qtpy  # noqa: F401
+    except ImportError as error:
+        raise InputError("napari needs Qt to open a window: install it with  pip install 'napari[pyqt6]'") from error
+    import napari
+
+    from nephrolens.widgets import layers
+    from nephrolens.widgets.session import Session
+
+    viewer = napari.Viewer(title="NephroLens")
+    dock = viewer.window.add_plugin_dock_widget("napari-nephrolens", "NephroLens")[1]
+    session = Session.of(viewer)
+    if study:
+        session.open_study(study)
+        session.open_slide(study.entries[0].name)
+        dock.go_to("Compare" if "group" in study.entries[0].about else "Study")
+    elif slide:
+        data, style, _ = layers.slide_layer(slide, Path(source) if is_path else None)
+        viewer.add_image(data, **style)
+    session.use_settings(chosen)
+    if block:
+        napari.run()
+    return viewer

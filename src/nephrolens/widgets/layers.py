@@ -1,0 +1,210 @@
+"""Between napari's layers and our slides and structures. Positions stop being world coordinates here."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from napari.layers import Image, Labels, Shapes
+from napari.utils.colormaps import CyclicLabelColormap
+
+from nephrolens import lazy
+from nephrolens.classes import KNOWN_CLASSES, canonical, class_color
+from nephrolens.errors import InputError
+from nephrolens.io import drawing, slides
+from nephrolens.io.outlines import read_structures
+from nephrolens.lazy import LazyImage, Raster
+from nephrolens.options import DEFAULT_CLASS, Settings
+from nephrolens.slide import Slide, Spacing
+from nephrolens.structures import DRAWN, Structures
+from nephrolens.tiling import Box
+
+SLIDE, FILE, STRUCTURES, ROLE = "nephrolens_slide", "nephrolens_file", "nephrolens_structures", "nephrolens_role"
+WHOLE_IN_MEMORY = 4096
+
+
+def file_of(layer: Any) -> Path | None:
+    path = layer.metadata.get(FILE) or layer.source.path
+    return Path(path) if path and Path(path).is_file() else None
+
+
+def levels_of(layer: Any) -> list[Raster]:
+    return list(layer.data) if layer.multiscale else [layer.data]
+
+
+def is_slide(layer: Any) -> bool:
+    return isinstance(layer, Image) and ROLE not in layer.metadata
+
+
+def holds_outlines(layer: Any) -> bool:
+    """Whether it is the user's, and could be outlines. napari opens a label image as a grey image."""
+    is_whole_numbers = isinstance(layer, Image) and not layer.rgb and np.dtype(layer.dtype).kind in "uib"
+    return (isinstance(layer, Labels | Shapes) or is_whole_numbers) and ROLE not in layer.metadata
+
+
+def class_of(layer: Any) -> str | None:
+    """The class that a layer's file or name gives it, if either does."""
+    if STRUCTURES in layer.metadata:
+        return next(iter(layer.metadata[STRUCTURES].classes), None)
+    return canonical(layer.name) if canonical(layer.name) in KNOWN_CLASSES else None
+
+
+def _spacing_of(layer: Any) -> Spacing | None:
+    """From the layer's scale, which without a unit is taken as µm. A scale of 1 without one says nothing."""
+    steps, unit = np.linalg.norm(_to_world(layer)[:2, :2], axis=0), layer.units[-1]
+    if unit.is_compatible_with("µm"):
+        steps = steps * (1 * unit).to("µm").magnitude
+    elif np.allclose(steps, 1):
+        return None
+    return float(steps[0]), float(steps[1])
+
+
+def slide_reader(layer: Any) -> Callable[[], Slide]:
+    """Note what is needed of an image layer, and return a function that any thread may call."""
+    levels, path, name = levels_of(layer), file_of(layer), layer.name
+    known, spacing = layer.metadata.get(SLIDE), _spacing_of(layer) if layer.ndim == 2 else None
+
+    def read() -> Slide:
+        if known is not None:
+            return known if known.known_spacing and spacing and np.allclose(known.spacing, spacing) else known.with_pixel_size(spacing)
+        stated = None
+        if spacing is None and path and path.suffix.lower() in slides.SUFFIXES:
+            stored, stated, _ = slides.read_levels(path)
+            stated = stated if stored[0].shape[:2] == levels[0].shape[:2] else None
+        return Slide.from_arrays(levels, spacing or stated, slides.slide_name(path) if path else name)
+
+    return read
+
+
+def _to_world(layer: Any) -> np.ndarray:
+    origin, down, across = (np.array(layer.data_to_world(np.pad(point, (layer.ndim - 2, 0)))[-2:]) for point in ((0, 0), (1, 0), (0, 1)))
+    return np.vstack([np.column_stack([down - origin, across - origin, origin]), (0, 0, 1)])
+
+
+def placement(image: Any, box: Box | None = None, step: Any = 1) -> dict[str, Any]:
+    """The keywords that lay a new layer on an image, with its corner at `box` and pixels that span `step` of its."""
+    step = np.broadcast_to(step, 2).astype(float)
+    own = np.diag([*step, 1.0])
+    own[:2, 2] = np.add(box[:2] if box else 0, (step - 1) / 2)
+    matrix = _to_world(image) @ own
+    if matrix[0, 1] or matrix[1, 0]:
+        return {"affine": matrix, "units": image.units}
+    return {"scale": matrix.diagonal()[:2], "translate": matrix[:2, 2], "units": image.units}
+
+
+def align(layer: Any, image: Any) -> None:
+    """Lay a label image that has no place of its own on the image of its size."""
+    is_same_size = not isinstance(layer, Shapes) and tuple(layer.level_shapes[0]) == tuple(image.level_shapes[0])
+    if is_same_size and np.allclose(_to_world(layer), np.eye(3)):
+        for name, value in placement(image).items():
+            setattr(layer, name, value)
+
+
+def visible_box(image: Any) -> Box:
+    (top, left), (bottom, right) = image.corner_pixels[:, -2:]
+    factor = image.downsample_factors[image.data_level][-2:]
+    return Box(int(top), int(left), int(bottom) + 1, int(right) + 1).scaled(factor).clipped(Box.of(image.level_shapes[0][-2:]))
+
+
+def shapes_drawing(shapes: Sequence[np.ndarray], kinds: Sequence[str], names: Sequence[object], matrix: np.ndarray) -> drawing.Drawing:
+    """napari counts from the centre of a pixel, and we from its corner."""
+    outlines = drawing.Drawing()
+    for points, kind, name in zip(shapes, kinds, names, strict=True):
+        points = points[:, -2:] @ matrix[:2, :2].T + matrix[:2, 2] + 0.5
+        if kind == "ellipse":
+            angles = np.linspace(0, 2 * np.pi, drawing.ELLIPSE_VERTICES, endpoint=False)
+            points = points.mean(axis=0) + np.column_stack([np.cos(angles), np.sin(angles)]) @ (points[[1, 3]] - points[0]) / 2
+        outlines.add(None if kind in ("line", "path") else drawing.polygon(points[:, ::-1]), name)
+    return outlines
+
+
+def outlines_reader(layer: Any, image: Any, name: str | None = None) -> Callable[[Slide, Settings], Structures]:
+    """Note what is needed of a Labels or Shapes layer, and return a function that places it on the image's pixels."""
+    name, matrix = name or class_of(layer), np.linalg.inv(_to_world(image)) @ _to_world(layer)
+    if isinstance(layer, Shapes):
+        own = layer.features.get("class", pd.Series([None] * layer.nshapes, dtype=object))
+        shapes = shapes_drawing(layer.data, layer.shape_type, own.where(own.notna(), name), matrix)
+        return lambda slide, settings: read_structures(shapes, slide, replace(settings, outline_scale=None))
+    known, path, labels = layer.metadata.get(STRUCTURES), file_of(layer), levels_of(layer)[0]
+    is_unplaced = np.allclose(_to_world(layer), np.eye(3))
+
+    def read(slide: Slide, settings: Settings) -> Structures:
+        if known is not None:
+            if path and (known.shape != slide.shape or settings.outline_scale):
+                placed = read_structures(path, slide, Settings(outline_scale=settings.outline_scale))
+                return read_structures(placed.of_class(*known.classes), slide, settings)
+            return read_structures(known, slide, settings)
+        settings = replace(settings, class_name=settings.class_name or name or DEFAULT_CLASS)
+        scale = matrix.diagonal()[:2]
+        covers_image = np.allclose(scale * labels.shape[-2:], slide.shape, rtol=0.02)
+        if np.allclose(matrix, np.eye(3), atol=1e-6) or (is_unplaced and (labels.shape == slide.shape or not covers_image)) or len(labels.shape) != 2:
+            return read_structures(labels, slide, settings)
+        if not np.allclose(matrix[[0, 1], [1, 0]], 0) or (scale <= 0).any():
+            raise InputError("The labels are turned or mirrored against the image: give both layers the same rotation.")
+        found = read_structures(labels, Slide([labels], None, slide.name), settings)
+        return found.transformed(scale, matrix[:2, 2] + (1 - scale) / 2, slide.shape)
+
+    return read
+
+
+def shows(layer: Any, image: Any, structures: Structures) -> bool:
+    """Whether the values of a user's layer are the labels of these structures, in their place on the image."""
+    if not isinstance(layer, Labels) or layer.ndim != 2:
+        return False
+    some = structures.take(np.unique(np.linspace(0, len(structures) - 1, 8).astype(int)))
+    labels, matrix = levels_of(layer)[0], np.linalg.inv(_to_world(layer)) @ _to_world(image)
+    points = np.nan_to_num(some.inner_points @ matrix[:2, :2].T + matrix[:2, 2]).round().astype(int).clip(0, np.subtract(labels.shape, 1))
+    return all(np.asarray(labels[row, col]) == label for (row, col), label in zip(points.tolist(), some.labels, strict=True))
+
+
+def pyramid(shape: tuple[int, int], level: Callable[[int], Raster]) -> dict[str, Any]:
+    """Layer data that is drawn on demand. The coarsest level, which napari reads for each thumbnail, is drawn once."""
+    levels = [level(step) for step in lazy.pyramid_steps(shape)]
+    levels[-1] = np.asarray(levels[-1])
+    return {"data": levels if len(levels) > 1 else levels[0], "multiscale": len(levels) > 1}
+
+
+def label_pyramid(structures: Structures) -> dict[str, Any]:
+    return pyramid(structures.shape, lambda step: structures.label_image(step=step))
+
+
+def value_pyramid(structures: Structures, values: np.ndarray) -> dict[str, Any]:
+    """Each object filled with its value, on a background of NaN, which napari leaves clear."""
+    table, positions = np.append(np.nan, values).astype(np.float32), np.arange(1, len(values) + 1) * np.isfinite(values)
+
+    def level(step: int) -> LazyImage:
+        drawn = structures.label_image(positions, step)
+        return LazyImage(drawn.shape, np.float32, lambda box: table[lazy.read(drawn, box)])
+
+    return pyramid(structures.shape, level)
+
+
+def class_style(name: str) -> dict[str, Any]:
+    color = (*np.divide(class_color(name), 255), 1)
+    return {"colormap": CyclicLabelColormap(colors=[(0, 0, 0, 0), color]), "opacity": 0.9}
+
+
+def features_of(structures: Structures, table: pd.DataFrame | None) -> pd.DataFrame:
+    """A row for each object, under `index`. napari's own table takes row 0 for the background, so that one is blank."""
+    rows = structures.objects.drop(columns=DRAWN, errors="ignore") if table is None or table.empty else table
+    rows = rows.set_axis(pd.RangeIndex(1, len(rows) + 1)).astype(dict.fromkeys(rows.select_dtypes(bool), "boolean"))
+    rows = rows.reindex(range(len(rows) + 1))
+    labels = rows["label"].fillna(0).astype(np.int64)
+    return pd.concat([labels.rename("index"), rows.assign(label=labels)], axis=1)
+
+
+def slide_layer(slide: Slide, path: Path | None = None) -> tuple[Any, dict[str, Any], str]:
+    """A slide as napari's layer data: lazy, multiscale and in µm. Levels that the file lacks are made on demand."""
+    levels = list(slide.levels)
+    while max(levels[-1].shape[:2]) > WHOLE_IN_MEMORY:
+        rows, cols = levels[-1].shape[:2]
+        levels.append(lazy.resampled(levels[-1], (math.ceil(rows / 4), math.ceil(cols / 4)), (4, 4)))
+    levels[-1] = np.asarray(levels[-1])
+    style: dict[str, Any] = {"name": slide.name, "rgb": not slide.is_gray, "multiscale": len(levels) > 1}
+    style["metadata"] = {SLIDE: slide} | ({FILE: str(path)} if path else {})
+    if slide.known_spacing:
+        style |= {"scale": slide.spacing, "units": "µm"}
+    return levels if len(levels) > 1 else levels[0], style, "image"

@@ -1,0 +1,127 @@
+"""The Patterns widget: a cohort's tissue patterns as a map, with galleries, names and an outcome."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from napari.layers import Image, Labels
+from napari.utils.colormaps import DirectLabelColormap
+from qtpy.QtWidgets import QLineEdit
+
+from nephrolens.api.patterns import METRICS, patterns
+from nephrolens.classes import pattern_color
+from nephrolens.errors import InputError
+from nephrolens.io import tables
+from nephrolens.io.atomic import read_json
+from nephrolens.io.slides import open_slide
+from nephrolens.options import EMBEDDINGS, HELP
+from nephrolens.slide import Slide
+from nephrolens.study.pattern_folder import MODEL, PATCHES, PatternModel, pattern_map, read_patches, typical_patches
+from nephrolens.widgets import layers
+from nephrolens.widgets.panel import FOLDER, Panel, chosen_options, number, patterns_of, required, text_of
+from nephrolens.widgets.parts import THUMBNAIL, Gallery, TableView, refill
+
+MAP = "patterns"
+
+
+class Patterns(Panel):
+    about = "Sort a cohort's tissue into recurring patterns (CluSA), name them, and see whether they predict an outcome."
+
+    def build(self) -> None:
+        self.source = self.path("Slides", "A sample sheet, a folder of slides, or a study.", patterns_of(tables.READABLE), FOLDER)
+        self.source.setPlaceholderText("the open study")
+        self.out = self.path("Results folder", "Choose an earlier one to reopen it.", FOLDER, handler=self.load)
+        self.embedding = self.choice("Embedding", EMBEDDINGS, HELP["embedding"])
+        self.lines = self.options("outcome")
+        self.fold()
+        self.numbers = self.options("cutoff", "count") | {"mpp": self.row("Pixel size", QLineEdit(), "In µm, for slides that don't state it.")}
+        self.lines |= self.options("baseline", "covariates") | {name: self.path(name.capitalize(), HELP[name], FOLDER) for name in ("saved", "weights")}
+        self.setting("measure_at", "region", "stain")
+        self.buttons(("Find patterns", self.find, "Descriptions of patches are kept, so a second run is quick."), ("Open report", lambda: self.open_report(required(self.out, "the results folder")), "In your browser."))
+        self.slide = self.choice("Map of", [], "The slide to show, under its patterns.", self.show_map)
+        self.pattern = self.choice("Pattern", [], "Its typical patches are shown below.", self._show_pattern)
+        self.name = self.row("Its name", QLineEdit(), "Saved with the patterns, and used wherever they are applied.")
+        self.name.editingFinished.connect(self.action(self.rename))
+        self.gallery, self.table = self.add(Gallery(2), 1), self.add(TableView(150))
+        self.model: PatternModel | None = None
+        self._image: Any = None
+        self.session.study_changed.connect(self.action(self._follow_study))
+        self.action(self._follow_study)()
+
+    def _follow_study(self) -> None:
+        if (folder := self.session.results_folder(MAP)) and self.out.text() != str(folder):
+            self.out.setText(str(folder))
+            self.load(show=False)
+
+    def find(self) -> None:
+        source = text_of(self.source) or (self.session.study and self.session.study.path) or required(self.source, "the slides")
+        out, settings = required(self.out, "a results folder"), self.session.settings
+        options: dict[str, Any] = chosen_options(self.lines) | {name: number(line, name) for name, line in self.numbers.items()}
+        options |= {"embedding": self.embedding.currentText(), "count": options["count"] and int(options["count"])}
+        self.runner.start(lambda: patterns(source, out, settings=settings, **options), lambda _: self.load())
+
+    def _slide(self, name: str) -> Slide:
+        assert self.model
+        return replace(open_slide(*self.model.slides[name]), name=name)
+
+    def load(self, show: bool = True) -> None:
+        if not text_of(self.out) or not ((folder := required(self.out, "")) / MODEL).is_file():
+            return
+        self.model, self._folder = (model := PatternModel.open(folder)), folder
+
+        def job() -> tuple[pd.DataFrame, dict[int, list[np.ndarray]]]:
+            return (table := read_patches(folder)), typical_patches(table, model, self._slide, THUMBNAIL)
+
+        def done(result: tuple[pd.DataFrame, dict[int, list[np.ndarray]]]) -> None:
+            self.patches, self._pictures = result
+            metrics = read_json(folder / METRICS, "metrics", 1)["groups"] if (folder / METRICS).is_file() else None
+            self.table.display(metrics and pd.DataFrame(metrics).T.reset_index(names="features"))
+            refill(self.slide, model.slides)
+            self._show_pattern()
+            if show:
+                self.show_map()
+
+        self.runner.start(job, done)
+
+    def _show_pattern(self) -> None:
+        assert self.model
+        place, shares = max(self.pattern.currentIndex(), 0) % len(self.model.names), self.patches["pattern"].value_counts(normalize=True)
+        titles = [f"{k}. {name} ({shares.get(k, 0):.0%})" for k, name in enumerate(self.model.names, 1)]
+        refill(self.pattern, titles, titles[place])
+        self.name.setText(self.model.names[place])
+        self.gallery.display(dict(enumerate(self._pictures.get(place + 1, []))))
+
+    def rename(self) -> None:
+        if self.model is None:
+            raise InputError("There are no patterns yet: press Find patterns.")
+        names, place = list(self.model.names), self.pattern.currentIndex()
+        if (name := text_of(self.name)) and name != names[place]:
+            names[place] = name
+            self.model = replace(self.model, names=names)
+            self.model.save(self._folder)
+            table, path = self.patches.assign(name=np.take(names, self.patches["pattern"] - 1)), self._folder / PATCHES
+            self.runner.start(lambda: tables.write_table(path, table))
+            self._show_pattern()
+
+    def show_map(self) -> None:
+        assert (model := self.model)
+        name = self.slide.currentText()
+        path, own = Path(model.slides[name][0]), self.patches[self.patches["slide"] == name]
+
+        def job() -> tuple[Any, ...]:
+            slide = self._slide(name)
+            return layers.slide_layer(slide, path), *pattern_map(own, slide, model.recipe.mpp)
+
+        def done(result: tuple[Any, ...]) -> None:
+            (data, style, _), numbers, step = result
+            if not (self.session.desk and layers.file_of(self.session.canvas.image) == path):
+                self.session.close_slides(self._image)
+                self._image = self.session.viewer.add_layer(Image(data, **style))
+                self.session.viewer.reset_view()
+            colors = {None: "transparent", **{k: np.divide(pattern_color(k), 255) for k in range(1, len(model.names) + 1)}}
+            features = pd.DataFrame({"index": range(len(model.names) + 1), "pattern": ["no tissue", *model.names]})
+            self.session.canvas.put(MAP, Labels, numbers, step=step, name=MAP, colormap=DirectLabelColormap(color_dict=colors), features=features, opacity=0.5).editable = False
+
+        self.runner.start(job, done)

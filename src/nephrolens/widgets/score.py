@@ -1,0 +1,105 @@
+"""The Score widget: fitting a grading score to a lab's graded slides, and applying it to new ones."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+from nephrolens import finding
+from nephrolens.analysis.formula import read_formula
+from nephrolens.analysis.score import Fit
+from nephrolens.api.scoring import CONTRIBUTIONS, score_apply, score_fit
+from nephrolens.api.tables import Source
+from nephrolens.errors import InputError
+from nephrolens.io import slides, tables
+from nephrolens.io.outlines import write_structures
+from nephrolens.options import HELP, Settings
+from nephrolens.study import score_report
+from nephrolens.study.sheet import Entry
+from nephrolens.study.work import Work
+from nephrolens.widgets import layers
+from nephrolens.widgets.panel import FOLDER, chosen_options, patterns_of, required, text_of
+from nephrolens.widgets.parts import FigureView, TableView, refill
+from nephrolens.widgets.table_panel import TablePanel, label_columns
+
+SHOWN = ["slide", "grade", "score", "objects", "outside_range"]
+
+
+class Score(TablePanel):
+    about = "Fit a score (MRPS) to graded slides; then grade new ones, and see what each glomerulus adds."
+
+    def build(self) -> None:
+        self.table_row()
+        self.grade = self.choice("Grades in", [], HELP["grade"])
+        self.out = self.path("Score folder", "Fit writes the formula and its report here, and Apply reads it.", FOLDER)
+        self.fold()
+        self.lines = self.options("object_class", "upper_from", "features", "exclude", "region")
+        self.buttons(("Fit", self.fit, "On two thirds of the subjects; the rest validate it."), ("Open report", lambda: self.open_report(required(self.out, "the score folder")), "In your browser."))
+        self.plot = self.choice("Figure", [], "The figures of the fit.", self._draw)
+        self.figure = self.add(FigureView(230), 1)
+        self.slides = self.path("New slides", "An image, a folder, a sheet or a study.", patterns_of([*slides.SUFFIXES, *tables.READABLE]), FOLDER)
+        self.slides.setPlaceholderText("the open slide")
+        self.buttons(("Apply", self.apply, "Find the glomeruli where there are none, measure them, and grade."), ("Save grades…", self._save, "As CSV."))
+        self.table = self.add(TableView(90))
+        self.fitted: Fit | None = None
+        self.scores: pd.DataFrame | None = None
+
+    def on_table(self, source: Source) -> None:
+        names = label_columns(source)
+        refill(self.grade, names, self.grade.currentText() or next((name for name in names if "grade" in name.lower()), None))
+        if source.study and not text_of(self.out):
+            self.out.setText(str(source.study.path / "score"))
+
+    def fit(self) -> None:
+        self.load(self._fit)
+
+    def _fit(self, source: Source) -> None:
+        grade, out, options = self.grade.currentText(), required(self.out, "a score folder"), chosen_options(self.lines)
+
+        def done(fit: Fit) -> None:
+            self.fitted = fit
+            refill(self.plot, score_report.figures(fit))
+            self._draw()
+
+        self.runner.start(lambda: score_fit(source, grade, out, **options), done)
+
+    def _draw(self) -> None:
+        if fit := self.fitted:
+            caption = self.plot.currentText()
+            self.runner.start(lambda: score_report.figures(fit)[caption], self.figure.display)
+
+    def _show_scores(self, scores: pd.DataFrame) -> None:
+        self.scores = scores
+        self.table.display(scores[SHOWN])
+
+    def apply(self) -> None:
+        formula, settings = read_formula(required(self.out, "the score folder")), self.session.settings
+        if typed := text_of(self.slides):
+            self.runner.start(lambda: score_apply(formula, typed, stain=settings.stain), self._show_scores)
+            return
+        if (path := layers.file_of(self.session.canvas.image)) is None:
+            raise InputError("The open image has no file: save it, and open that.")
+        results = []
+
+        def step(work: Work) -> Work:
+            if (name := formula.object_class) not in work.structures.classes:
+                work = work.with_outlines(finding.find(work.slide, Settings(model=settings.model, classes=[name])), [name])
+            with TemporaryDirectory() as scratch:
+                files = {"slide": path, "structures": write_structures(Path(scratch) / "outlines.parquet", work.structures, None)}
+                files |= {"regions": write_structures(Path(scratch) / "regions.parquet", work.regions, None)} if work.regions else {}
+                results.append(score_apply(formula, [Entry(work.slide.name, files, work.slide.mpp)], scratch, stain=settings.stain))
+                results.append(tables.read_table(Path(scratch) / CONTRIBUTIONS, ["class", "label"]))
+            return work
+
+        def done() -> None:
+            self._show_scores(results[0])
+            self.session.color_by("exponent", [formula.object_class], results[1])
+            self.say("Each object is coloured by its own exponent; the slide's is their mean.")
+
+        self.session.change(step, done)
+
+    def _save(self) -> None:
+        if self.scores is None:
+            raise InputError("There are no grades yet: press Apply.")
+        if path := self.ask_path("Save the grades", "*.csv", True, "scores.csv"):
+            self.say(f"Saved {tables.write_table(path, self.scores)}.")

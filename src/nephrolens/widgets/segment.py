@@ -1,0 +1,156 @@
+"""The Segment and Nuclei widgets: finding structures and nuclei, with a live preview."""
+
+from pathlib import Path
+
+import numpy as np
+from napari.layers import Image, Labels
+from qtpy.QtWidgets import QCheckBox
+
+from nephrolens import finding
+from nephrolens.api.outlining import nuclei_table
+from nephrolens.io import outlines
+from nephrolens.options import Settings
+from nephrolens.progress import notify
+from nephrolens.segmentation.gabor import WORKING_CROP
+from nephrolens.structures import Structures
+from nephrolens.study.work import Work
+from nephrolens.tiling import Box
+from nephrolens.widgets.panel import patterns_of
+from nephrolens.widgets.slide_panel import SlidePanel
+
+PREVIEW_PIXELS = 1500
+MAX_DESCRIBED_NUCLEI = 300_000
+
+
+class _Finding(SlidePanel):
+    preview_um = 2000
+
+    def find(self, work: Work, settings: Settings, area: Structures | None) -> Structures:
+        raise NotImplementedError
+
+    def preview(self) -> None:
+        work, settings, box = self.session.work, self.session.settings, self.view(self.preview_um)
+        step = -(-max(box.shape) // PREVIEW_PIXELS) or 1
+        coarse = Box(*(side // step for side in box))
+
+        def job() -> np.ndarray:
+            found = self.find(work, settings, Structures.from_box(box, "view", work.slide.shape))
+            notify(f"{len(found):,} in the preview.")
+            return found.render(coarse, np.arange(1, len(found) + 1), step)
+
+        self.runner.start(job, lambda labels: self.show_preview(Labels, labels, name="preview", box=coarse.scaled((step, step)), step=step, opacity=0.5))
+
+
+class Segment(_Finding):
+    about = "Find glomeruli and other structures, or import outlines from QuPath, ImageScope, HALO, ASAP or ImageJ."
+
+    def build(self) -> None:
+        self.image_rows()
+        self.setting("method", "classes")
+        self.live_row(self.preview)
+        self.by_click = self.row("Add by click", QCheckBox("outline the glomerulus that I click"), "Uses the Gabor method, at the size of the species.")
+        self.fold()
+        self.setting("model", "species", "cropped", "class_name", "class_map", "instances", "outline_scale")
+        self.row("", self.button("Show the Gabor method's steps", self.show_steps, ""), "Adds its intermediate images for the middle of the view.")
+        self.row("", self.button("Forget outlines and nuclei", self._forget, ""), "Drops what was found or imported here. Corrections and regions stay.")
+        self.buttons(("Segment", self.segment, "Find the structures. Your corrections still apply."), ("Import outlines…", self._ask_import, "Outlines or a label image of this slide."))
+        self.session.clicked.connect(self._on_click)
+        self.refresh()
+
+    def find(self, work: Work, settings: Settings, area: Structures | None) -> Structures:
+        return finding.find(work.slide, settings, area)
+
+    def segment(self) -> None:
+        settings, area_of = self.session.settings, self.area_reader()
+        self.live.setChecked(False)
+
+        def step(work: Work) -> Work:
+            area = area_of(work)
+            classes = [name for names in finding.models_for(settings).values() for name in names] or ["glomerulus"]
+            work = work.with_outlines(self.find(work, settings, area), classes, area)
+            notify(finding.in_words(work.structures, finding.summarise(work.slide, work.structures, work.regions, [area] if area else [])))
+            return work
+
+        self.session.require_desk().has_new_outlines = True
+        self.session.change(step)
+
+    def _ask_import(self) -> None:
+        if path := self.ask_path("Import outlines", patterns_of(outlines.READABLE)):
+            self.import_outlines(path)
+
+    def import_outlines(self, path: Path) -> None:
+        settings = self.session.settings
+
+        def step(work: Work) -> Work:
+            found = outlines.read_structures(path, work.slide, settings)
+            notify(f"Imported {len(found):,} outlines: {', '.join(found.classes) or 'none'}.")
+            return work.with_outlines(found)
+
+        self.session.require_desk().has_new_outlines = True
+        self.session.change(step)
+
+    def _forget(self) -> None:
+        self.session.change(Work.without_own_outlines)
+
+    def _on_click(self, point: np.ndarray) -> None:
+        if self.by_click.isChecked():
+            self.action(lambda: self.outline_at(point))()
+
+    def outline_at(self, point: np.ndarray) -> None:
+        settings = self.session.settings
+
+        def verdict(work: Work) -> Work:
+            finder = finding.gabor_finder(work.slide, settings)
+            self.runner.post(lambda: self.session.set("species", finder.species))  # so that it is guessed once
+            return work.corrected(work.corrections.keep(finder.outline_at(point[None]).assign(label=0)))
+
+        self.session.correct(verdict)
+
+    def show_steps(self) -> None:
+        work, settings, view, canvas = self.session.work, self.session.settings, self.view(self.preview_um), self.session.canvas
+
+        def job() -> list[tuple[str, np.ndarray, Box, np.ndarray]]:
+            finder = finding.gabor_finder(work.slide, settings)
+            step = finder.working.step_from(work.slide)
+            window = view.scaled(1 / step).clipped(Box.of(finder.working.shape))
+            crop, maps = finder.evidence_at(np.reshape(window, (2, 2)).mean(axis=0))
+            steps = [(name, picture, window.scaled(step), step) for name, picture in finder.heat(window).items()]
+            return steps + [(f"centre: {name}", picture, crop.scaled(step), step * WORKING_CROP / len(picture)) for name, picture in maps.items()]
+
+        def show(steps: list[tuple[str, np.ndarray, Box, np.ndarray]]) -> None:
+            for name, picture, box, step in steps if canvas.image in self.session.viewer.layers else ():
+                canvas.put(("step", name), Image, picture.astype(np.float32), box=box, step=step, name=name, colormap="magma", visible=name == "hot spots")
+
+        self.runner.start(job, show)
+
+
+class Nuclei(_Finding):
+    about = "Find nuclei. Measure then counts these, with your corrections, in each structure."
+    preview_um = 400
+
+    def build(self) -> None:
+        self.image_rows()
+        self.setting("nuclei", "stain")
+        self.live_row(self.preview)
+        self.buttons(("Find nuclei", self.find_nuclei, "Each gets its size, shape, texture and the structure that holds it."))
+        self.refresh()
+
+    def find(self, work: Work, settings: Settings, area: Structures | None) -> Structures:
+        return finding.find_nuclei(work.slide, settings, area)
+
+    def find_nuclei(self) -> None:
+        settings, area_of = self.session.settings, self.area_reader()
+        self.live.setChecked(False)
+
+        def step(work: Work) -> Work:
+            area = area_of(work)
+            found = self.find(work, settings, area)
+            notify(f"Found {len(found):,} nuclei.")
+            if 0 < len(found) <= MAX_DESCRIBED_NUCLEI:
+                table = nuclei_table(work.slide, found, work.structures, settings)
+                found = found.assign(**table.filter(regex="^(parent|nucleus_)"))
+            elif found:
+                notify(f"Above {MAX_DESCRIBED_NUCLEI:,} they get no features of their own here: choose a region, or use `nephrolens nuclei --table`.")
+            return work.with_nuclei(found, area)
+
+        self.session.change(step)

@@ -1,0 +1,313 @@
+"""What the widgets of one viewer share: the slide in view and the work on it, the settings, and the open study."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from napari.layers import Image
+from qtpy.QtCore import QEvent, QObject, QTimer, Signal
+from qtpy.QtWidgets import QMainWindow
+
+from nephrolens.errors import InputError
+from nephrolens.io.settings import to_dict, with_options
+from nephrolens.options import Settings
+from nephrolens.progress import notify
+from nephrolens.structures import Structures
+from nephrolens.study.folder import SlideFolder, Study
+from nephrolens.study.work import Work
+from nephrolens.tiling import Box
+from nephrolens.widgets import layers
+from nephrolens.widgets.canvas import REGION, SELECTED, Canvas
+from nephrolens.widgets.jobs import Runner
+
+STUDY_SLIDE = "nephrolens_study"
+SETTLE_MS = 250
+CLICK_PIXELS = 4
+
+
+@dataclass(eq=False)
+class Desk:
+    """One image layer. `work` belongs to the window's thread, and `latest` to the jobs that change it in turn."""
+
+    canvas: Canvas
+    work: Work | None = None
+    latest: Work | None = None
+    problem: str = "The image is still being opened: try again in a moment."
+    drawn: dict[str, Structures] = field(default_factory=dict)
+    has_new_outlines: bool = False
+
+
+class Session(QObject):
+    work_changed = Signal()
+    layers_changed = Signal()
+    settings_changed = Signal()
+    study_changed = Signal()
+    view_moved = Signal()
+    selected = Signal(str, int)
+    clicked = Signal(object)
+
+    @classmethod
+    def of(cls, viewer: Any) -> "Session":
+        viewer = getattr(viewer, "__wrapped__", viewer)  # napari hands plugins a proxy
+        window: QMainWindow = viewer.window._qt_window
+        return window.findChild(cls) or cls(viewer, window)
+
+    def __init__(self, viewer: Any, window: QMainWindow) -> None:
+        super().__init__(window)
+        self.viewer, self.runner = viewer, Runner(self)
+        self.values: dict[str, Any] = {}  # the settings as typed
+        self.study: Study | None = None
+        self.desk: Desk | None = None
+        self.desks: list[Desk] = []
+        self.is_blind = False
+        self._timers = {name: QTimer(self, singleShot=True, interval=SETTLE_MS) for name in ("view", "regions")}
+        self._timers["view"].timeout.connect(self.view_moved)
+        self._timers["regions"].timeout.connect(lambda: self.runner.guarded(self._save_regions))
+        camera, events = viewer.scene.camera.events, viewer.layers.events
+        self._links = [(camera.center, self._on_camera), (camera.zoom, self._on_camera), (events.inserted, self._on_layers), (events.removed, self._on_layers)]
+        for event, callback in self._links:
+            event.connect(callback)
+        viewer.mouse_drag_callbacks.append(self._on_mouse)
+        window.installEventFilter(self)
+        self._on_layers()
+
+    def eventFilter(self, window: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.DeferredDelete:
+            for emitter, callback in self._links:
+                emitter.disconnect(callback)
+            for runner in window.findChildren(Runner):
+                runner.close()
+            self.viewer.mouse_drag_callbacks.remove(self._on_mouse)
+            self.desks, self.desk, self.viewer = [], None, None
+            window.removeEventFilter(self)
+        return False
+
+    @property
+    def settings(self) -> Settings:
+        return with_options(None, self.values)
+
+    def use_settings(self, settings: Settings) -> None:
+        self.values = to_dict(settings)
+        self.settings_changed.emit()
+
+    def set(self, name: str, value: Any) -> None:
+        if self.values.get(name) != value:
+            self.values[name] = value
+            self.settings_changed.emit()
+
+    def require_desk(self) -> Desk:
+        if self.desk is None:
+            raise InputError("No image is open: drop a slide on the window, or choose File > Open Sample.")
+        return self.desk
+
+    @property
+    def canvas(self) -> Canvas:
+        return self.require_desk().canvas
+
+    @property
+    def work(self) -> Work:
+        if (work := self.require_desk().work) is None:
+            raise InputError(self.require_desk().problem)
+        return work
+
+    @property
+    def table(self) -> pd.DataFrame | None:
+        return self.desk.work.measured.table if self.desk and self.desk.work and self.desk.work.measured else None
+
+    def images(self) -> list[Any]:
+        return [layer for layer in self.viewer.layers if layers.is_slide(layer)]
+
+    def _on_camera(self, _event: object) -> None:
+        self._timers["view"].start()
+
+    def _on_layers(self, event: Any = None) -> None:
+        layer = getattr(event, "value", None)
+        if layer is not None and layers.ROLE in layer.metadata:
+            return
+        for desk in [desk for desk in self.desks if desk.canvas.image not in self.viewer.layers]:
+            self.desks.remove(desk)
+            self.runner.post(desk.canvas.clear)  # not while napari goes through the layers to delete them
+        if self.desk not in self.desks or (layer in self.images() and layer.rgb):
+            self.choose(max(reversed(self.images()), key=lambda image: image.rgb, default=None))
+        self.layers_changed.emit()
+
+    def choose(self, image: Any) -> None:
+        """Make an image layer the one that the widgets work on, and bring back what was saved on its file."""
+        self.desk = next((desk for desk in self.desks if desk.canvas.image is image), None)
+        if self.desk is None and image is not None:
+            self.desk = desk = Desk(Canvas(self.viewer, image))
+            self.desks.append(desk)
+            read, path, of_study = layers.slide_reader(image), layers.file_of(image), image.metadata.get(STUDY_SLIDE)
+
+            def opened(_: Work | None) -> Work:
+                try:
+                    folder = of_study[0].folder(of_study[1]) if of_study else path and SlideFolder.outside_a_study(path)
+                    work = Work.open(read(), folder, *of_study or ())
+                except InputError as error:
+                    desk.problem = str(error)
+                    raise
+                if work.by_class and not of_study:
+                    notify("The work that was saved on this slide is back.")
+                return work
+
+            self.change(opened, self._show_regions, is_first=True)
+        self.work_changed.emit()
+
+    def change(self, step: Callable[[Any], Work], then: Callable[[], object] | None = None, *, is_first: bool = False) -> None:
+        """Queue a change of the work. Changes run in turn, each on what the one before left, and are then shown."""
+        own = self.require_desk()
+
+        def job() -> tuple[Work, dict[str, Any]]:
+            if own.latest is None and not is_first:
+                raise InputError(own.problem)
+            own.latest = work = step(own.latest)
+            table, views = work.measured.table if work.measured else None, {}
+            for name, structures in work.by_class.items():
+                drawn = layers.label_pyramid(structures) if own.drawn.get(name) is not structures else None
+                views[name] = drawn, layers.features_of(structures, None if table is None else table[table["class"] == name])
+            own.drawn = dict(work.by_class)
+            return work, views
+
+        self.runner.start(job, partial(self._show, own, then), must_start=True)
+
+    def _show(self, desk: Desk, then: Callable[[], object] | None, result: tuple[Work, dict[str, Any]]) -> None:
+        desk.work, views = result
+        if desk not in self.desks:
+            return
+        for name in desk.canvas.roles("class").keys() - views.keys():
+            desk.canvas.remove(("class", name))
+        for name, view in views.items():
+            desk.canvas.show_class(name, desk.work.by_class[name], *view)
+        colored_by = desk.canvas.colored_by
+        desk.canvas.uncolor()
+        if desk is self.desk:
+            if colored_by and self.table is not None and colored_by in self.table:
+                self.color_by(colored_by)
+            self.work_changed.emit()
+            if then:
+                then()
+
+    def correct(self, verdict: Callable[[Work], Work]) -> None:
+        """Apply a correction, and measure again the rows that it affects."""
+        before: list[Work] = []
+        self.change(lambda work: before.append(work) or verdict(work))  # type: ignore[func-returns-value]
+        self.change(lambda work: work.refreshed(before[0]) if before else work)
+
+    def color_by(self, name: str, classes: list[str] | None = None, table: pd.DataFrame | None = None) -> None:
+        """Fill the objects by a column of their table, or of another with `class` and `label`."""
+        canvas, by_class, rows = self.canvas, self.work.by_class, self.table if table is None else table
+        if rows is None or name not in rows:
+            raise InputError(f"This slide has no {name} yet: measure it first.")
+        shown = [one for one in classes or by_class if one in by_class and (classes or (layer := canvas.layer_of(one)) is None or layer.visible)]
+
+        def job() -> tuple[dict[str, Any], np.ndarray]:
+            structures = Structures.concat([Structures.empty(self.work.slide.shape), *(by_class[one] for one in shown)])
+            values = structures.objects[["class", "label"]].merge(rows[["class", "label"]].assign(value=rows[name]), how="left")["value"].to_numpy(float, na_value=np.nan)
+            return layers.value_pyramid(structures, values), values
+
+        self.runner.start(job, lambda result: canvas.image in self.viewer.layers and canvas.color(*result, name))
+
+    def select(self, name: str, label: int, *, look: bool = False) -> None:
+        structures = self.work.by_class.get(name)
+        if structures is not None and len(found := np.flatnonzero(structures.labels == label)):
+            self.canvas.highlight(box := Box(*structures.boxes[found[0]].tolist()))
+            if look:
+                self.canvas.look_at(box)
+            self.selected.emit(name, label)
+
+    def _on_mouse(self, viewer: Any, event: Any) -> Any:
+        start = event.pos
+        yield
+        while event.type == "mouse_move":
+            yield
+        is_drawing = getattr(viewer.layers.selection.active, "mode", "pan_zoom") not in ("pan_zoom", "pick")
+        if self.desk and self.desk.work and not is_drawing and np.hypot(*np.subtract(event.pos, start)) < CLICK_PIXELS:
+            self.click(np.array(self.canvas.image.world_to_data(event.position)[-2:]))
+
+    def click(self, point: np.ndarray) -> None:
+        """Select the smallest visible object at a (row, column) point of the image."""
+        hits = []
+        for name, structures in self.work.by_class.items():
+            layer = self.canvas.layer_of(name)
+            if (layer is None or layer.visible or self.canvas.colored_by) and (near := structures.take(structures.query(Box.around(*point, 3)))):
+                hits += [(near.areas[k], name, int(near.labels[k])) for k in near.locate(point[None]) if k >= 0]
+        self.select(*min(hits)[1:]) if hits else self.canvas.remove(SELECTED)
+        self.clicked.emit(point)
+
+    def draw_region(self, name: str) -> None:
+        layer = self._region_layer(name, None)
+        self.viewer.layers.selection.active, layer.mode = layer, "add_polygon_lasso"
+
+    def _region_layer(self, name: str, drawn: Structures | None) -> Any:
+        layer = self.canvas.region_layer(name, drawn)
+        layer.events.data.connect(self._on_region_drawn)
+        return layer
+
+    def _on_region_drawn(self, _event: object) -> None:
+        self._timers["regions"].start()
+
+    def _show_regions(self) -> None:
+        for name in (drawn := self.work.drawn_regions) and drawn.classes or ():
+            self._region_layer(name, drawn.of_class(name))
+
+    def _save_regions(self) -> None:
+        """A region whose layer was deleted stays: it goes when its shapes are deleted."""
+        readers = {name: layers.outlines_reader(layer, self.canvas.image, name) for name, layer in self.canvas.roles(REGION).items()}
+
+        def step(work: Work) -> Work:
+            old = work.drawn_regions or Structures.empty(work.slide.shape)
+            drawn = [read(work.slide, Settings()) for read in readers.values()]
+            return work.with_regions(Structures.concat([old.take(~old.is_class(*readers)), *drawn]))
+
+        self.change(step)
+
+    def open_study(self, study: Study) -> None:
+        self.study = study
+        self.use_settings(study.settings)
+        self.study_changed.emit()
+
+    def close_slides(self, image: Any = None) -> None:
+        """Take away the study's slide, and an `image`, with their layers."""
+        for desk in [one for one in self.desks if STUDY_SLIDE in one.canvas.image.metadata or one.canvas.image is image]:
+            desk.canvas.clear()
+            self.viewer.layers.remove(desk.canvas.image)
+
+    def open_slide(self, name: str, then: Callable[[], object] | None = None, *, again: bool = False) -> None:
+        """Show a slide of the open study with its results, in place of the one before."""
+        if self.study is None:
+            raise InputError("No study is open: open one in the Study widget.")
+        study, entry = self.study, self.study.entry(name)
+        if not again and self.desk and self.desk.work and self.desk.work.folder == study.folder(entry):
+            self.change(lambda work: work, then)
+            return
+
+        def show(layer_data: tuple[Any, dict[str, Any], str]) -> None:
+            data, style, _ = layer_data
+            colored_by = self.desk and self.desk.canvas.colored_by
+            self.close_slides()
+            style["metadata"][STUDY_SLIDE] = study, entry
+            self.choose(self.viewer.add_layer(Image(data, **style | ({"name": "slide"} if self.is_blind else {}))))
+            self.canvas.colored_by = colored_by or None
+            self.viewer.reset_view()
+            self.change(lambda work: work, then)
+
+        self.runner.start(lambda: layers.slide_layer(study.slide(entry), entry.files["slide"]), show)
+
+    def show_object(self, row: Any, study: Study | None) -> None:
+        """Go to the object in one row of a table, on its slide."""
+        if not {"class", "label"} <= set(row.index):
+            raise InputError("This table doesn't say which objects its rows are, so they can't be shown.")
+        look = partial(self.select, row["class"], int(row["label"]), look=True)
+        if study:
+            self.open_slide(row["slide"], look)
+        elif row.get("slide", self.work.slide.name) == self.work.slide.name:
+            look()
+        else:
+            raise InputError(f"That object is on {row['slide']}: open that slide, or its study.")
+
+    def results_folder(self, name: str) -> Path | None:
+        return self.study.path / name if self.study else None

@@ -1,0 +1,111 @@
+"""What the widgets on one slide share: the choice of image, its pixel size, where to work, and a live preview."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from napari.layers import Shapes
+from qtpy.QtWidgets import QCheckBox, QInputDialog, QLineEdit
+
+from nephrolens import pipeline
+from nephrolens.classes import EXCLUDE, REGION_NAMES, TRAINING_REGION, canonical
+from nephrolens.errors import InputError
+from nephrolens.options import MPP_HELP, Settings
+from nephrolens.structures import Structures
+from nephrolens.study.work import Work
+from nephrolens.tiling import Box
+from nephrolens.widgets import layers
+from nephrolens.widgets.panel import Panel, number
+from nephrolens.widgets.parts import refill
+
+WHOLE, VISIBLE = "Whole image", "Visible region"
+PREVIEW = "preview"
+
+
+class SlidePanel(Panel):
+    def image_rows(self, *, with_scope: bool = True) -> None:
+        self.image = self.choice("Image", [], "The stained image to work on.", self._choose_image)
+        self.pixel_size = self.row("Pixel size", QLineEdit(placeholderText="µm per pixel"), MPP_HELP)
+        self.pixel_size.editingFinished.connect(self.action(self._use_pixel_size))
+        self.scope = self.choice("Where", [], "Objects count where their centres are.") if with_scope else None
+        if self.scope is not None:
+            self.row("", self.button("Draw a region…", self._draw_region, ""), "Draw cortex, medulla, a part to exclude, or any other named region.")
+        self._shown_size = ""
+        self.session.work_changed.connect(self.refresh)
+        self.session.layers_changed.connect(self.refresh)
+
+    def showEvent(self, _event: object) -> None:
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Bring the controls up to date with the layers and the work."""
+        desk = self.session.desk
+        refill(self.image, [layer.name for layer in self.session.images()], desk and desk.canvas.image.name)
+        work = desk and desk.work
+        size = f"{work.slide.mpp:.6g}" if work and work.slide.known_spacing else ""
+        if size != self._shown_size:
+            self.pixel_size.setText(size)
+            self._shown_size = size
+        if self.scope is not None:
+            regions = [name for name in work.regions.classes if name != EXCLUDE] if work and work.regions else []
+            shapes = [f"Inside {layer.name}" for layer in self._shapes()]
+            refill(self.scope, [WHOLE, VISIBLE, *regions, *shapes])
+
+    def _shapes(self) -> list[Any]:
+        return [layer for layer in self.session.viewer.layers if isinstance(layer, Shapes) and layers.holds_outlines(layer)]
+
+    def _choose_image(self) -> None:
+        self.session.choose(self.session.images()[self.image.currentIndex()])
+
+    def _use_pixel_size(self) -> None:
+        if self.pixel_size.text() != self._shown_size and (mpp := number(self.pixel_size, "pixel size")) is not None:
+            self._shown_size = self.pixel_size.text()
+            self.session.change(lambda work: work.with_pixel_size(mpp))
+
+    def _draw_region(self) -> None:
+        self.session.require_desk()
+        name, accepted = QInputDialog.getItem(self, "Draw a region", "Its name", [*REGION_NAMES, TRAINING_REGION])
+        if accepted and name.strip():
+            self.session.draw_region(canonical(name))
+            self.say("Hold the mouse button and draw around the region. It is saved as you go.")
+
+    def area_reader(self) -> Callable[[Work], Structures | None]:
+        """Note where the user wants to work, and return a function that any thread may call."""
+        self._use_pixel_size()
+        image, chosen = self.session.canvas.image, self.scope.currentText() if self.scope is not None else WHOLE
+        if chosen == VISIBLE:
+            box = layers.visible_box(image)
+            return lambda work: Structures.from_box(box, VISIBLE, work.slide.shape)
+        for layer in self._shapes():
+            if chosen == f"Inside {layer.name}":
+                if not layer.nshapes:
+                    raise InputError(f"Nothing is drawn in {layer.name}: draw around the part to work on.")
+                read = layers.outlines_reader(layer, image)
+                return lambda work: read(work.slide, Settings())
+        return lambda work: None if chosen in (WHOLE, "") else pipeline.named_area(work.regions, chosen)
+
+    def view(self, most_um: float) -> Box:
+        """The visible part of the image, or the middle of it where it is wider than `most_um`."""
+        box = layers.visible_box(self.session.canvas.image)
+        centre = np.reshape(box, (2, 2)).mean(axis=0)
+        return box.clipped(Box.around(*centre, round(most_um / self.session.work.slide.mpp)))
+
+    def live_row(self, preview: Callable[[], None], title: str = "Preview") -> None:
+        """A box that, while ticked, has `preview` run again whenever the view or a setting changes."""
+        self._preview = preview
+        self.live = self.row(title, QCheckBox("follow the view"), "Shows the result in the middle of the view, and keeps nothing.")
+        self.live.toggled.connect(self.update_preview)
+        self.session.view_moved.connect(self.update_preview)
+        self.session.settings_changed.connect(self.update_preview)
+
+    def update_preview(self, *_: object) -> None:
+        if self.live.isChecked():
+            self.runner.cancel()
+            self.action(self._preview)()
+        elif self.session.desk:
+            self.session.canvas.remove((PREVIEW, type(self).__name__))
+
+    def show_preview(self, kind: Any, data: Any, **style: Any) -> Any:
+        if self.live.isChecked() and self.session.desk:
+            return self.session.canvas.put((PREVIEW, type(self).__name__), kind, data, **style)
+        return None

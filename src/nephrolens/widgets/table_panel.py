@@ -1,0 +1,65 @@
+"""What the widgets on a cohort's table share: choosing it, loading it off the window's thread, and its columns."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nephrolens.api.tables import Source
+from nephrolens.errors import InputError
+from nephrolens.features.sets import family_of
+from nephrolens.features.table import LEADING_COLUMNS
+from nephrolens.io import tables
+from nephrolens.study.folder import Study
+from nephrolens.widgets.panel import FOLDER, Panel, patterns_of, text_of
+
+
+def label_columns(source: Source) -> list[str]:
+    """The columns that could hold groups or grades."""
+    hidden = {*LEADING_COLUMNS, "confidence", "sclerosis_probability"} - {"region", "slide"}
+    names = [name for name in source.table.columns if name not in hidden and not family_of(name)]
+    return sorted(names, key=lambda name: name in ("slide", "subject", "region", "stain"))
+
+
+class TablePanel(Panel):
+    """The table is read when the widget is first seen, and again after a run or a correction."""
+
+    def table_row(self) -> None:
+        self.source: Source | None = None
+        self._read_from: object = None
+        self.location = self.path("Table", "A study folder, or any table with subject and group columns.", patterns_of(tables.READABLE), FOLDER, handler=self.load)
+        self.location.setPlaceholderText("the open study")
+        self.session.study_changed.connect(self._on_study)
+
+    def _on_study(self) -> None:
+        self._read_from = None
+        self.showEvent(None) if self.isVisible() else None
+
+    def showEvent(self, _event: object) -> None:
+        if self.session.study or text_of(self.location):
+            self.action(self.load)()
+
+    def load(self, then: Callable[[Source], object] | None = None) -> None:
+        typed, desk = text_of(self.location), self.session.desk
+        if typed and Study.is_at(typed) and (not self.session.study or not self.session.study.path.samefile(typed)):
+            self.session.open_study(Study.open(typed))
+        where: Any = self.session.study if not typed or Study.is_at(typed) else typed
+        where = self.session.table if where is None else where
+        if where is None:
+            raise InputError("There is no table yet: run or open a study, or choose a table.")
+        state = (typed, id(where), *(id(one.work.corrections) for one in self.session.desks if one.work and one.work.study and one.work.earlier), desk and desk.work and desk.work.study and id(desk.work.drawn_regions))
+        if self.source is not None and state == self._read_from:
+            return then(self.source) if then else None
+
+        def done(source: Source) -> None:
+            self.source, self._read_from = source, state
+            self.on_table(source)
+            if then:
+                then(source)
+
+        self.runner.start(lambda: Source.open(where), done)
+
+    def on_table(self, source: Source) -> None:
+        raise NotImplementedError
+
+    def show_row(self, row: int) -> None:
+        assert self.source
+        self.session.show_object(self.source.table.iloc[row], self.source.study)

@@ -1,0 +1,51 @@
+"""The Train widget: fine-tuning a model, or teaching it new classes."""
+
+from typing import Any
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QLabel, QSpinBox
+
+from nephrolens.api.learning import can_train, train
+from nephrolens.io import tables
+from nephrolens.options import HELP, NEEDS_TORCH, TRAINING_EPOCHS
+from nephrolens.plots.prediction import learning_curves
+from nephrolens.study.training_set import Outlined
+from nephrolens.widgets.panel import FOLDER, Panel, patterns_of, required, text_of
+from nephrolens.widgets.parts import FigureView
+
+
+class Train(Panel):
+    about = (
+        "Teach the model your stain, or new classes, from corrected or imported outlines on two or more slides. "
+        "Outline every object of a class, or draw a region called “training” around the part where you did."
+    )
+
+    def build(self) -> None:
+        if not can_train():
+            self.add(QLabel(NEEDS_TORCH, wordWrap=True)).setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.source = self.path("Learn from", "A sheet with a structures column, or a study.", patterns_of(tables.READABLE), FOLDER)
+        self.source.setPlaceholderText("the open study or slides")
+        self.out = self.path("Save as", "The model file to write.", "*.onnx", saving=True)
+        self.setting("classes")
+        self.fold()
+        self.epochs = self.row("Epochs", QSpinBox(minimum=1, maximum=1000, value=TRAINING_EPOCHS), HELP["epochs"])
+        self.setting("model", "class_name", "class_map", "outline_scale")
+        self.buttons(("Train", self.train, "It takes a few minutes. Segment then uses the new model.")).setEnabled(can_train())
+        self.figure = self.add(FigureView(220))
+
+    def train(self) -> None:
+        out, settings, epochs, history = required(self.out, "where to save the model"), self.session.settings, self.epochs.value(), []  # type: ignore[var-annotated]
+        works = [desk.work for desk in self.session.desks if desk.work and desk.work.structures]
+        source: Any = text_of(self.source) or (self.session.study and self.session.study.path)
+        source = source or [Outlined(work.slide, work.slide.name, work.structures, work.regions) for work in works]
+
+        def on_epoch(epoch: Any) -> None:
+            history.append(epoch)
+            figure = learning_curves([one.loss for one in history], [one.score for one in history])
+            self.runner.post(lambda: self.figure.display(figure))
+
+        def done(_: object) -> None:
+            self.session.set("model", str(out))
+            self.say("Segment and Study now use this model.")
+
+        self.runner.start(lambda: train(source, out, epochs=epochs, on_epoch=on_epoch, settings=settings), done)
