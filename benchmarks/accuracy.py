@@ -63,13 +63,22 @@ def show(title, results, columns):
     for keys, *result in results:
         for key in keys:
             pooled.setdefault(key, []).append(result)
-    table = pd.DataFrame({key: scores([one[0] for one in own]) | {"images": len(own), "hits": sum(one[1] for one in own)} for key, own in pooled.items()}).T
+    table = pd.DataFrame(
+        {
+            key: scores([one[0] for one in own]) | {"images": len(own), "hits": sum(one[1] for one in own)}
+            for key, own in pooled.items()
+        }
+    ).T
     table = table.assign(detected=table.hits / table.true, detection_precision=table.hits / table.found).sort_index()
     print(f"\n{title}\n{table[['images', 'true', *columns]].round(3).to_string()}")
 
 
 def keys_of(row):
-    return {row.source, f"{row.source} {row.stain}" if row.source in HUMAN[:2] else row.source, f"all {species_of(row)}"}
+    return {
+        row.source,
+        f"{row.source} {row.stain}" if row.source in HUMAN[:2] else row.source,
+        f"all {species_of(row)}",
+    }
 
 
 def glomeruli(role, method="learned", **options):
@@ -82,12 +91,23 @@ def glomeruli(role, method="learned", **options):
         if method == "learned":
             ours, theirs = (one.objects.set_index("label") for one in (found, truth))
             chance = ours.reindex(columns=["sclerosis_probability"]).loc[both.pairs.found_label].to_numpy().ravel()
-            calls.append(pd.DataFrame({"chance": chance, "true": theirs.sclerosed[both.pairs.true_label].to_numpy(), "source": row.source}))
-    show(f"Glomeruli, {method}", results, ["dice", "f1", "precision", "recall", "detected", "detection_precision", "area_bias"])
+            calls.append(
+                pd.DataFrame(
+                    {"chance": chance, "true": theirs.sclerosed[both.pairs.true_label].to_numpy(), "source": row.source}
+                )
+            )
+    show(
+        f"Glomeruli, {method}",
+        results,
+        ["dice", "f1", "precision", "recall", "detected", "detection_precision", "area_bias"],
+    )
     for source, own in pd.concat(calls).dropna().groupby("source") if calls else ():
         true = own["true"] > 0.5
-        print(f"Sclerosis in {source}: AUC {roc_auc_score(true, own.chance):.3f}, {true.sum()} of {len(own)} matched; "
-              f"at 0.5, sensitivity {np.mean(own.chance[true] > 0.5):.2f} and specificity {np.mean(own.chance[~true] <= 0.5):.2f}")
+        print(
+            f"Sclerosis in {source}: AUC {roc_auc_score(true, own.chance):.3f}, {true.sum()} of {len(own)} matched; "
+            f"at 0.5, sensitivity {np.mean(own.chance[true] > 0.5):.2f} and specificity "
+            f"{np.mean(own.chance[~true] <= 0.5):.2f}"
+        )
 
 
 def gabor(role):
@@ -107,21 +127,31 @@ def boundary(role):
             start = time.perf_counter()
             found = finder.outline_at(point[None])
             seconds = time.perf_counter() - start
-            box = Box.around(*truth.centroids[k], round(4 * np.sqrt(truth.areas[k] / np.pi))).clipped(Box.of(slide.shape))
+            box = Box.around(*truth.centroids[k], round(4 * np.sqrt(truth.areas[k] / np.pi))).clipped(
+                Box.of(slide.shape)
+            )
             true, rows, cols = truth.mask(k, box), *np.ogrid[box.slices]
             ours, disc = found.cover(box), np.hypot(rows - point[0], cols - point[1]) <= radius
             dice = [2 * np.sum(one & true) / (one.sum() + true.sum()) for one in (ours, disc)]
-            measured.append((f"{row.source} {row.stain}", ours[true].mean(), 1 - ours[~true].mean(), *dice, 1000 * seconds))
+            measured.append(
+                (f"{row.source} {row.stain}", ours[true].mean(), 1 - ours[~true].mean(), *dice, 1000 * seconds)
+            )
     table = pd.DataFrame(measured, columns=["set", "sensitivity", "specificity", "dice", "disc_dice", "ms"])
     grouped = pd.concat([table, table.assign(set="all")]).groupby("set")
-    print(f"\nGabor boundary\n{grouped.mean().assign(ms=grouped.ms.median(), glomeruli=grouped.size()).round(3).to_string()}")
+    print(
+        "\nGabor "
+        f"boundary\n{grouped.mean().assign(ms=grouped.ms.median(), glomeruli=grouped.size()).round(3).to_string()}"
+    )
 
 
 def nuclei(role):
     results = []
     for row in rows_of(["nuclei-monuseg"], role):
         truth = Structures.from_labels(real_data.mask(row), "nucleus")
-        results += [([method], overlap(nephrolens.nuclei(slide_of(row), method=method, stain="he"), truth), 0) for method in ("learned", "watershed")]
+        results += [
+            ([method], overlap(nephrolens.nuclei(slide_of(row), method=method, stain="he"), truth), 0)
+            for method in ("learned", "watershed")
+        ]
     show("Nuclei on MoNuSeg", results, ["dice", "f1", "panoptic_quality", "precision", "recall"])
 
 
@@ -129,10 +159,22 @@ def compartments(role, **options):
     results = []
     for row in rows_of(["mouse-compartments", "human-compartments"], role):
         values, is_mouse = real_data.mask(row), row.source in MOUSE
-        names = list(MOUSE_CLASSES) if is_mouse else [{"capsule": "glomerulus"}.get(row.structure, row.structure.rpartition("_")[2])]
-        known = nephrolens.finding.models_for(nephrolens.Settings(**options)) if options else {None: nephrolens.finding.SHIPPED_CLASSES}
-        for name in set(names) & set(*known.values()) - ({"tubule"} if not is_mouse else set()):  # only one kind of tubule is outlined there
-            truth = Structures.from_labels(ndimage.label(np.isin(values, MOUSE_CLASSES[name]) if is_mouse else values)[0], name)
+        names = (
+            list(MOUSE_CLASSES)
+            if is_mouse
+            else [{"capsule": "glomerulus"}.get(row.structure, row.structure.rpartition("_")[2])]
+        )
+        known = (
+            nephrolens.finding.models_for(nephrolens.Settings(**options))
+            if options
+            else {None: nephrolens.finding.SHIPPED_CLASSES}
+        )
+        for name in set(names) & set(*known.values()) - (
+            {"tubule"} if not is_mouse else set()
+        ):  # only one kind of tubule is outlined there
+            truth = Structures.from_labels(
+                ndimage.label(np.isin(values, MOUSE_CLASSES[name]) if is_mouse else values)[0], name
+            )
             found = nephrolens.segment(slide_of(row), classes=name, **options)
             results.append(([f"{row.source} {name}"], overlap(found, truth), 0))
     show("Compartments", results, ["dice", "f1", "precision", "recall", "area_bias"])
@@ -146,7 +188,10 @@ def stain(role):
             return "asks"
 
     rows = rows_of([*HUMAN, *MOUSE, "human-compartments", "nuclei-monuseg"], role)
-    print(f"\nStain, true against recognised\n{pd.crosstab(np.array([row.stain for row in rows]), np.array([answer(row) for row in rows]))}")
+    print(
+        "\nStain, true against "
+        f"recognised\n{pd.crosstab(np.array([row.stain for row in rows]), np.array([answer(row) for row in rows]))}"
+    )
 
 
 PARTS = {part.__name__: part for part in (glomeruli, compartments, gabor, boundary, nuclei, stain)}

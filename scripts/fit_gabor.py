@@ -31,7 +31,8 @@ def main():
         precision, recall, cuts = precision_recall_curve(part["true"].astype(bool), part["chance"])
         best = np.argmax((precision * recall / (precision + recall + 1e-9))[:-1])
         print(
-            f"{source}: {part['true'].sum()} true of {len(part)}; best F1 at {cuts[best]:.2f}, with precision {precision[best]:.2f} and recall {recall[best]:.2f}"
+            f"{source}: {part['true'].sum()} true of {len(part)}; best F1 at {cuts[best]:.2f}, "
+            f"with precision {precision[best]:.2f} and recall {recall[best]:.2f}"
         )
 
 

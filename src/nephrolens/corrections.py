@@ -69,7 +69,7 @@ class Corrections:
         return self._with(old, REPLACED).keep(new)
 
     def applied_to(self, found: Structures) -> Structures:
-        """What was found, less all that has a verdict, plus what was kept. A rejected glomerulus takes its tuft along."""
+        """What was found, less all with a verdict, plus what was kept. A rejected glomerulus takes its tuft along."""
         if not self.outlines:
             return found
         judged = np.isin(np.arange(len(found)), [other for _, other in _same_objects(self.outlines, found)])

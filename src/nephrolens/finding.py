@@ -91,15 +91,10 @@ def find_nuclei(
     slide: Slide, settings: Settings, area: Structures | None = None, stain: StainModel | None = None
 ) -> Structures:
     """The nuclei of a slide, or of `area`, by the method in `settings.nuclei`."""
-    model = load_model(settings.model) if settings.model and settings.nuclei == "learned" else None
-    if model and "nucleus" not in model.description.classes:
-        raise InputError(
-            f"{model.path.name} finds {', '.join(model.description.classes)}, and no nuclei: choose another."
-        )
     if settings.nuclei == "watershed" and not why_no_nuclei(slide):
         stain = stain or slide_stain(slide, settings, area)
     found = gathered(
-        slide, (band.take(within(band, area)) for band in nuclei_in_bands(slide, settings.nuclei, stain, area, model))
+        slide, (band.take(within(band, area)) for band in nuclei_in_bands(slide, settings.nuclei, stain, area))
     )
     if not found:
         notify(f"No nuclei were found in {slide.name}: it may be blank glass, or its pixel size may be wrong.")

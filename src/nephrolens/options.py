@@ -77,7 +77,7 @@ class Settings:
         AUTO_STAIN, "The stain. auto says what it chose, and asks when unsure.", (AUTO_STAIN, *STAINS)
     )
     features: Any = _setting(("pathomics",), f"Feature sets, with commas between: {', '.join(FEATURE_SETS)}.")
-    nuclei: str = _setting(NUCLEI_METHODS[0], "How nuclei are found (learned, watershed), or a file of them.")
+    nuclei: str = _setting(NUCLEI_METHODS[0], "How nuclei are found (learned, watershed, a model), or their file.")
     stain_vectors: Any = _setting(None, "macenko to estimate the two dyes, or their densities as R,G,B,R,G,B.")
     colors: Any = _setting(None, "fit to refit the four colour centres, or their twelve RGB values.")
     bin_width: float | None = _setting(

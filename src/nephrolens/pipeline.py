@@ -21,7 +21,7 @@ from nephrolens.options import AUTO_STAIN, DEFAULT_BIN_WIDTH, FIT, MACENKO, NUCL
 from nephrolens.progress import notify
 from nephrolens.segmentation.interstitium import with_interstitium
 from nephrolens.segmentation.learned.stain import recognise_stain
-from nephrolens.segmentation.nuclei import gathered, nuclei_in_bands, why_no_nuclei
+from nephrolens.segmentation.nuclei import gathered, is_method, nuclei_in_bands, why_no_nuclei
 from nephrolens.segmentation.subcompartments import CODES, FOUND, Rules, read_rules, rules_from
 from nephrolens.segmentation.tissue import find_tissue
 from nephrolens.slide import SAMPLE_PATCH, SAMPLE_PATCHES, Slide
@@ -155,7 +155,7 @@ def prepare(
     structures, regions = split_regions(structures, regions)
     areas = [*areas, *([named_area(regions, settings.region)] if settings.region else [])]
     families = _families(slide, settings)
-    if nuclei is None and settings.nuclei not in NUCLEI_METHODS:
+    if nuclei is None and not is_method(settings.nuclei):
         nuclei = _nuclei_file(settings.nuclei)
     if nuclei is None and structures.is_class("nucleus").any():
         nuclei = structures.of_class("nucleus")

@@ -56,6 +56,11 @@ class Slide:
             )
         return slide
 
+    @classmethod
+    def blank(cls, shape: tuple[int, int], name: str) -> Self:
+        """A stand-in for the image of some outlines, where only its size matters."""
+        return cls([np.broadcast_to(np.uint8(0), shape)], None, name)
+
     @property
     def shape(self) -> tuple[int, int]:
         return self.levels[0].shape[0], self.levels[0].shape[1]

@@ -77,7 +77,8 @@ def grouped(data: Dataset, by: str, cutoff: float | None = None, merge: str | No
     groups = data.rows["group"].unique()
     if not fewest <= len(groups) <= MAX_GROUPS:
         raise InputError(
-            f"Column '{by}' has {len(groups)} different values ({', '.join(groups[:6])}): a comparison needs 2 to {MAX_GROUPS} groups."
+            f"Column '{by}' has {len(groups)} different values ({', '.join(groups[:6])}): "
+            f"a comparison needs 2 to {MAX_GROUPS} groups."
         )
     return data
 
@@ -162,7 +163,8 @@ def _is_paired(rows: pd.DataFrame, design: str | None) -> bool:
     paired = design is not None and check_choice("design", design, DESIGNS) == "paired"
     if paired and not recurring:
         raise InputError(
-            "No subject occurs in two groups, so nothing can be paired: give partners one subject id, or choose --design unpaired."
+            "No subject occurs in two groups, so nothing can be paired: give partners one subject id, "
+            "or choose --design unpaired."
         )
     return paired
 
@@ -184,7 +186,8 @@ def _design(first: np.ndarray, covariates: np.ndarray, with_constant: bool) -> n
     design = np.column_stack([first, *[np.ones(len(first))] * with_constant, covariates[:, covariates.any(axis=0)]])
     if len(design) > design.shape[1] > np.linalg.matrix_rank(design):
         raise InputError(
-            "A covariate follows the groups, or another covariate, so closely that it can't be adjusted for: leave it out."
+            "A covariate follows the groups, or another covariate, so closely that it can't be adjusted for: "
+            "leave it out."
         )
     return design
 
@@ -274,7 +277,9 @@ def _finished(results: pd.DataFrame, primary: list[str]) -> pd.DataFrame:
     in_stain = has_values.groupby([results["stain"], results["feature"]]).transform("any") | ~has_values.groupby(
         results["feature"]
     ).transform("any")
-    results = results.assign(family=families.map(lambda family: family.title, na_action="ignore"))[meant & in_stain]
+    results = results.assign(family=families.map(lambda family: family.title, na_action="ignore"))[
+        in_stain & np.array(meant)
+    ]
     is_primary = results["feature"].isin(primary)
     p_adjusted = results["p"].groupby(is_primary).transform(subject_tests.adjusted)
     fewest = results[["n_control", "n_group"]].min(axis=1)
@@ -305,6 +310,7 @@ def _untested(results: pd.DataFrame) -> list[str]:
     for note, rows in results[results["note"] != ""].groupby("note"):
         names = list(rows["feature"].unique())
         sentences.append(
-            f"{len(rows):,} comparisons were not tested ({note}): {', '.join(names[:6])}{' and others' * (len(names) > 6)}."
+            f"{len(rows):,} comparisons were not tested ({note}): "
+            f"{', '.join(names[:6])}{' and others' * (len(names) > 6)}."
         )
     return sentences

@@ -43,5 +43,8 @@ def confounder(data: Dataset, control: str, group: str) -> str | None:
     along = (subjects @ difference).to_frame()
     apart = along.loc[group].min().item() > along.loc[control].max().item()
     if apart or welch(along.loc[control], along.loc[group])["p"].item() < ALPHA:
-        return f"The slides of {group} and of {control} differ in overall staining (colour difference {distance:.0f}, where 3 is just visible)."
+        return (
+            f"The slides of {group} and of {control} differ in overall staining (colour difference {distance:.0f}, "
+            "where 3 is just visible)."
+        )
     return None

@@ -230,5 +230,6 @@ def _check_text_among_numbers(table: pd.DataFrame, ignored: Sequence[str]) -> No
             is_number = pd.to_numeric(text.astype("str").str.replace(",", "."), errors="coerce").notna()
             if 0.5 < is_number.mean() < 1:
                 raise InputError(
-                    f"Column '{name}' holds '{text[~is_number].iloc[0]}' among its numbers: correct or delete that value, or --exclude the column."
+                    f"Column '{name}' holds '{text[~is_number].iloc[0]}' among its numbers: "
+                    "correct or delete that value, or --exclude the column."
                 )

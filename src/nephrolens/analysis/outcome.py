@@ -60,7 +60,8 @@ def outcome_of(
     subjects = by_subject.first()
     if (missing := subjects[[column, *others]].isna().any(axis=1)).any():
         raise InputError(
-            f"{missing.sum()} subjects have no outcome ({', '.join(subjects.index[missing][:6])}): fill it in, or remove them."
+            f"{missing.sum()} subjects have no outcome ({', '.join(subjects.index[missing][:6])}): fill it in, "
+            "or remove them."
         )
     values = subjects[column]
     if others:

@@ -41,7 +41,8 @@ class Patterns:
         if not (counts := [k for k in ([count] if count else COUNTS) if MIN_PATCHES_A_PATTERN * k <= distinct]):
             raise InputError(
                 f"There are {distinct} different patches of tissue, and {count or COUNTS[0]} patterns need "
-                f"{MIN_PATCHES_A_PATTERN * (count or COUNTS[0])}: add slides, or make the patches smaller (--measure-at)."
+                f"{MIN_PATCHES_A_PATTERN * (count or COUNTS[0])}: add slides, "
+                "or make the patches smaller (--measure-at)."
             )
         distances, models, silhouettes = pairwise_distances(trial[:SILHOUETTE_PATCHES]), {}, {}
         for done, k in enumerate(counts):

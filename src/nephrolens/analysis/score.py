@@ -50,7 +50,8 @@ def scored_objects(data: Dataset, object_class: str | None) -> tuple[str, Datase
     )
     if name not in classes and classes != [ALL]:
         raise InputError(
-            f"The table has no whole object of class {name}, which the score needs: it has {', '.join(classes) or 'none'}."
+            f"The table has no whole object of class {name}, which the score needs: "
+            f"it has {', '.join(classes) or 'none'}."
         )
     data = data.keeping(data.rows["class"].isin([name, ALL]))
     if data.rows["stain"].nunique() > 1:
@@ -147,7 +148,8 @@ def select(x: pd.DataFrame, grades: np.ndarray, upper: np.ndarray, subjects: np.
     if not chosen.any():
         chosen = ranks.sum(axis=1).rank(method="first") <= FALLBACK_FEATURES
         remarks.append(
-            f"The LASSO and the forest share no feature, so the forest's best {chosen.sum()} are used: the evidence for them is weak."
+            f"The LASSO and the forest share no feature, so the forest's best {chosen.sum()} are used: "
+            "the evidence for them is weak."
         )
     return Selection(table.assign(chosen=chosen), path, deviance, list(table.index[chosen]), " ".join(remarks))
 
@@ -159,7 +161,8 @@ def fit_score(data: Dataset, column: str, object_class: str | None = None, upper
     if numbers.isna().any():
         lacking = list(data.rows["subject"][numbers.isna()].unique())
         raise InputError(
-            f"{len(lacking)} subjects have no grade in column '{column}' ({', '.join(lacking[:6])}): fill them in, or remove them."
+            f"{len(lacking)} subjects have no grade in column '{column}' ({', '.join(lacking[:6])}): fill them in, "
+            "or remove them."
         )
     means = subject_means(data.labelled("grade", numbers, "grade"), ["grade"])
     grades, subjects = (means.index.get_level_values(level).to_numpy() for level in ("grade", "subject"))

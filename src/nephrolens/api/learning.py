@@ -58,7 +58,8 @@ def _classes(slides: list[Outlined], settings: Settings) -> list[str]:
     classes = list(map(canonical, settings.classes)) or [name for name in present if name != "interstitium"]
     if not classes or (set(classes) - set(present)):
         raise InputError(
-            f"Training needs outlines of {', '.join(classes) or 'some class'}, and the slides have {', '.join(present) or 'none'}: "
+            f"Training needs outlines of {', '.join(classes) or 'some class'}, "
+            f"and the slides have {', '.join(present) or 'none'}: "
             "name the outline files in the sheet's `structures` column, or correct some slides of the study."
         )
     if any(map(is_unnamed, classes)):
@@ -138,7 +139,8 @@ def train(
             )
         if not any((example.targets == YES).any() for example in sets[-1]):
             raise InputError(
-                "No outline lies in the region that counts, or all are too small to see: check the regions and the pixel size."
+                "No outline lies in the region that counts, or all are too small to see: "
+                "check the regions and the pixel size."
             )
     torch.manual_seed(0)
     network, history = unet.from_file(start.path, start.description, about.outputs), []
@@ -164,6 +166,7 @@ def train(
         for name, dice in best.dice.items()
     ]
     notify(
-        f"Kept epoch {best.number}. Dice on {', '.join(subjects[1::VALIDATION_SHARE])}, which chose it: {', '.join(scores)}."
+        f"Kept epoch {best.number}. Dice on {', '.join(subjects[1::VALIDATION_SHARE])}, which chose it: "
+        f"{', '.join(scores)}."
     )
     return pd.DataFrame([{"epoch": one.number, "loss": one.loss, **one.dice} for one in history])

@@ -20,6 +20,7 @@ from nephrolens.io.settings import with_options
 from nephrolens.io.slides import ImageLike, open_slide, slide_name
 from nephrolens.options import NUCLEI_METHODS, Settings
 from nephrolens.progress import notify
+from nephrolens.segmentation.nuclei import is_method
 from nephrolens.slide import PixelSize, Slide
 from nephrolens.structures import Structures
 
@@ -66,14 +67,17 @@ def nuclei(
     settings: SettingsLike = None,
     **options: Any,
 ) -> Structures:
-    """Find nuclei, by the `learned` method or the `watershed`.
+    """Find nuclei, by the `learned` method, the `watershed`, or a `model` of your own.
 
     `table` is a file for each nucleus's size, shape and texture, and for the one of `structures` that holds it.
     """
     path = None if out is None else output_path(out, outlines.WRITABLE, image, regions, structures)
     table = table and output_path(table, tables.WRITABLE, image, regions, structures)
     settings, slide = with_options(settings, options | {"nuclei": method}), open_slide(image, mpp)
-    check_choice("method for nuclei", settings.nuclei, NUCLEI_METHODS)
+    if options.get("model"):
+        settings = replace(settings, nuclei=settings.model or "")
+    elif not is_method(settings.nuclei):
+        check_choice("method for nuclei", settings.nuclei, NUCLEI_METHODS)
     around = None if structures is None else read_structures(structures, slide, settings)
     found = finding.find_nuclei(slide, settings, _area(read_regions(regions, slide, settings), settings))
     if path:
@@ -100,7 +104,7 @@ def overlaps_of(
         shape, is_known = (
             (open_slide(image).shape, True) if image is not None else natural_shape(pair, settings.outline_scale)
         )
-        blank = Slide([np.broadcast_to(np.uint8(0), shape)], None, name)
+        blank = Slide.blank(shape, name)
         readings = zip(pair, (replace(settings, outline_scale=None), settings), strict=True)  # the scale is the truth's
         ours, theirs = (pipeline.split_regions(read_structures(one, blank, how))[0] for one, how in readings)
         # Labels without a class are taken to be of the one class that the other side has.

@@ -20,6 +20,7 @@ from nephrolens.io.atomic import output_folder, output_path, write_json
 from nephrolens.io.settings import to_dict, with_options
 from nephrolens.options import NUCLEI_METHODS, Settings
 from nephrolens.progress import notify
+from nephrolens.segmentation.nuclei import is_method
 from nephrolens.stains import TITLES, StainModel
 from nephrolens.study import score_report
 from nephrolens.study.folder import Study
@@ -83,14 +84,15 @@ def _measured(formula: Formula, sheet: SheetLike, out: Path, mpp: float | None, 
     sets = sets_holding(formula.features) or ["morphology"]
     stored = with_options(None, about.get("settings", {}))
     own = {"features": sets, "measure_at": about.get("mpp"), "class_map": stored.class_map}
-    own |= {"nuclei": stored.nuclei if stored.nuclei in NUCLEI_METHODS else NUCLEI_METHODS[0], "outline_scale": None}
+    own |= {"nuclei": stored.nuclei if is_method(stored.nuclei) else NUCLEI_METHODS[0], "outline_scale": None}
     own |= {"classes": stored.classes or [formula.object_class] * (formula.object_class == "tuft")}
     study = plan(out, entries_with(sheet, mpp), with_options(replace(stored, **own, stain="auto"), options))
     if about.get("stain"):
         model = StainModel.from_dict(about["stain"])
         if other := {study.stain_of(entry) for entry in study.entries} - {model.name, None}:
             raise InputError(
-                f"The score was fitted on {TITLES[model.name]}, and these slides are {TITLES[str(min(map(str, other)))]}: if they aren't, name the stain (--stain)."
+                f"The score was fitted on {TITLES[model.name]}, "
+                f"and these slides are {TITLES[str(min(map(str, other)))]}: if they aren't, name the stain (--stain)."
             )
         references = {model.name: about["reference_colors"]} if about["reference_colors"] else {}
         study = replace(study, stains={model.name: model}, reference_colors=references)
@@ -110,8 +112,7 @@ def _check_alike(formula: Formula, study: Study) -> None:
     ]
     differences += ["pixel size"] * (abs(own["mpp"] / about["mpp"] - 1) > 1e-6)
     differences += ["stain"] * (
-        own["stain"] is not None
-        and StainModel.from_dict(own["stain"]) != StainModel.from_dict(about["stain"])
+        (own["stain"] is not None and StainModel.from_dict(own["stain"]) != StainModel.from_dict(about["stain"]))
         or bool(stain and set(study.stains) - {stain})
     )
     differences += ["normalisation"] * (own["reference_colors"] != about["reference_colors"])
@@ -187,7 +188,8 @@ def score_apply(
             source = Source.open(_measured(formula, slides, (folder or Path(scratch)) / "study", mpp, options))  # type: ignore[arg-type]
             if source.table.empty:
                 raise InputError(
-                    f"No {formula.object_class} was found, and the score needs some: check the slides and their pixel size."
+                    f"No {formula.object_class} was found, and the score needs some: "
+                    "check the slides and their pixel size."
                 )
         scores, contributions = scores_of(formula, source)
     if path:

@@ -99,7 +99,7 @@ def _on_terminal() -> Iterator[None]:
 
 
 def command(*settings: str, group: typer.Typer = app, images: bool = True) -> Callable[[Callable[..., object]], Any]:
-    """Register a command, which returns what to print. One that reads `images` also takes some `settings` as options."""
+    """Register a command, which returns what to print. One that reads `images` takes some `settings` as options."""
 
     def register(function: Callable[..., object]) -> Any:
         @wraps(function)

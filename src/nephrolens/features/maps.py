@@ -15,6 +15,20 @@ from nephrolens.tiling import Box
 
 DEFAULT_TOLERANCE = 0.1
 MAX_CACHED_BYTES = 2**28
+# The features of each sub-compartment and of each type, as patterns of their names.
+GROUPS = {
+    "Luminal space": "histolens_lumen_*",
+    "PAS-positive matter": "histolens_pas_*",
+    "Nuclei": "histolens_nuclei_*",
+    "Whole structure": "histolens_whole_*,histolens_boundary_*",
+    "Colour": "histolens_*_color_*",
+    "Texture": "histolens_*_texture_*",
+    "Size": "histolens_*_area*,histolens_*_count,histolens_*_thickness_*",
+    "Shape": "histolens_*_solidity,histolens_boundary_*",
+    "Containment": "histolens_*_holds_*,histolens_*_ring_*",
+    "Distances": "histolens_*_distance_*,histolens_*_tree_*,histolens_*_voronoi_*",
+    "Radial layout": "histolens_*_radial_*,histolens_*_angular_*,histolens_*_depth_*",
+}
 
 
 def rank_weights(names: Sequence[str], ranks: Mapping[str, float] | None = None) -> dict[str, float]:

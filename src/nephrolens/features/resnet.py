@@ -103,7 +103,7 @@ def _quantised(network: Any, examples: np.ndarray) -> bytes:
 
 
 def embedder(path: Path, examples: Callable[[], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
-    """A function from RGB patches to 512 numbers each. Fixed `examples` set the 8-bit ranges, once for each computer."""
+    """A function from RGB patches to 512 numbers each. Fixed `examples` set the 8-bit ranges, once."""
     with reading(path, "ResNet-18 weights"):
         key = hashlib.blake2b(RECIPE + path.read_bytes(), digest_size=8).hexdigest()
         cached = platformdirs.user_cache_path("nephrolens", appauthor=False) / f"resnet18-{key}.onnx"

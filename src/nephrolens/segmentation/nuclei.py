@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 from nephrolens.errors import InputError
+from nephrolens.options import NUCLEI_METHODS
 from nephrolens.segmentation.learned.inference import find_in_bands
-from nephrolens.segmentation.learned.model import Model, shipped
+from nephrolens.segmentation.learned.model import load_model, shipped
 from nephrolens.segmentation.watershed_nuclei import watershed_nuclei
 from nephrolens.slide import Slide
 from nephrolens.stains import StainModel
@@ -22,8 +23,13 @@ def why_no_nuclei(slide: Slide) -> str | None:
     return None
 
 
+def is_method(nuclei: str) -> bool:
+    """Whether the `nuclei` setting is a way to find them, which a model file is too, and no file of outlines."""
+    return nuclei in NUCLEI_METHODS or nuclei.lower().endswith(".onnx")
+
+
 def nuclei_in_bands(
-    slide: Slide, method: str, stain: StainModel | None, area: Structures | None = None, model: Model | None = None
+    slide: Slide, method: str, stain: StainModel | None, area: Structures | None = None
 ) -> Iterator[Structures]:
     """Yield the nuclei of the tissue, or of the blocks that touch `area`. Only the watershed needs the stain."""
     if reason := why_no_nuclei(slide):
@@ -31,7 +37,10 @@ def nuclei_in_bands(
     if method == "watershed":
         assert stain
         return watershed_nuclei(slide, stain, area)
-    return find_in_bands(slide, model or shipped("nuclei"), ["nucleus"], area)
+    model = shipped("nuclei") if method == "learned" else load_model(method)
+    if "nucleus" not in (classes := model.description.classes):
+        raise InputError(f"{model.path.name} finds {', '.join(classes)}, and no nuclei: choose another model.")
+    return find_in_bands(slide, model, ["nucleus"], area)
 
 
 def gathered(slide: Slide, bands: Iterable[Structures]) -> Structures:

@@ -71,7 +71,10 @@ def verdict(comparison: Comparison) -> str:
     design = f"{'Paired' if comparison.paired else 'Unpaired'} design; subjects: {sizes}."
     tested, selected = results["p"].count(), results["selected"].sum()
     if not tested:
-        return f"Nothing could be tested, so the differences are only described: a test needs two or more subjects in each group. {design}"
+        return (
+            "Nothing could be tested, so the differences are only described: "
+            f"a test needs two or more subjects in each group. {design}"
+        )
     paper = f" The paper's rule picks {results['selected_paper'].sum():,}." * len(comparison.per_subject[:1])
     marked = (results["selected"] & results["confounded"]).sum()
     confounded = f", {marked:,} of them confounded" * bool(marked)
@@ -139,7 +142,10 @@ def umap_figures(comparison: Comparison, choice: str, only_class: str | None = N
                 "selected": " They were chosen for differing, so the groups part by design.",
                 "supervised": " Supervised: the groups shaped this map, which separates even random labels.",
             }[choice]
-            caption = f"UMAP of {name}{f' ({stain})' * (stain != ALL)}: {len(points):,} of {len(own.rows):,} objects, {rows['feature'].nunique()} features.{caution}"
+            caption = (
+                f"UMAP of {name}{f' ({stain})' * (stain != ALL)}: {len(points):,} of {len(own.rows):,} objects, "
+                f"{rows['feature'].nunique()} features.{caution}"
+            )
             title = name + " (supervised)" * (choice == "supervised")
             figures[caption] = scatter(points, comparison.groups, "UMAP 1", "UMAP 2", title)
     return figures
@@ -148,16 +154,23 @@ def umap_figures(comparison: Comparison, choice: str, only_class: str | None = N
 def _statistics(comparison: Comparison) -> str:
     test = "a paired t-test" if comparison.paired else "Welch's t-test"
     if comparison.covariates:
-        test = f"least squares on {'the differences between partners' if comparison.paired else 'the group'}, adjusted for {', '.join(comparison.covariates)}"
+        test = (
+            f"least squares on {'the differences between partners' if comparison.paired else 'the group'}, "
+            f"adjusted for {', '.join(comparison.covariates)}"
+        )
     primary = list(comparison.results["feature"][comparison.results["primary"]].unique())
     sentences = [
-        f"Each of {len(comparison.data.features)} features was averaged over the objects of a class on each slide, and then over the slides of each subject.",
+        f"Each of {len(comparison.data.features)} features was averaged over the objects of a class on each slide, "
+        "and then over the slides of each subject.",
         f"Each group was compared with {comparison.control} by {test}; an effect is the group minus the control.",
         "Trends are least-squares slopes over equally spaced stages." * (TREND in comparison.results["group"].array),
-        f"P-values were adjusted by Benjamini and Hochberg's method over all classes, features and contrasts together, and are significant at {FALSE_DISCOVERY_RATE}.",
+        "P-values were adjusted by Benjamini and Hochberg's method over all classes, features and contrasts together, "
+        f"and are significant at {FALSE_DISCOVERY_RATE}.",
         f"The primary features ({', '.join(primary[:20])}) were adjusted as their own family, and the rest are leads."
         * bool(primary),
-        f"The paper's rule tests the objects within each subject (Levene, then Student or Welch), and asks for a Bonferroni-corrected p of at most {paper_rule.ALPHA} in {paper_rule.SIGNIFICANT_SHARE:.0%} of subjects and the same trend of medians in all; it treats objects as independent, and so finds too much."
+        "The paper's rule tests the objects within each subject (Levene, then Student or Welch), and asks for a "
+        f"Bonferroni-corrected p of at most {paper_rule.ALPHA} in {paper_rule.SIGNIFICANT_SHARE:.0%} of subjects and "
+        "the same trend of medians in all; it treats objects as independent, and so finds too much."
         * len(comparison.per_subject[:1]),
     ]
     return " ".join(filter(None, sentences))
@@ -168,7 +181,8 @@ def measuring_in_words(study: Study) -> str:
     changed = {name: value for name, value in to_dict(study.settings).items() if value != defaults[name]}
     imported = sum("structures" in entry.files for entry in study.entries)
     sentences = [
-        f"{len(study.entries)} slides were measured at {study.mpp or 0:.4g} µm per pixel, with the feature sets {', '.join(study.settings.features)}.",
+        f"{len(study.entries)} slides were measured at {study.mpp or 0:.4g} µm per pixel, "
+        f"with the feature sets {', '.join(study.settings.features)}.",
         f"The outlines of {imported} were imported." * bool(imported),
         f"Structures on {len(study.entries) - imported} were found by the {study.settings.method} method."
         * (imported < len(study.entries)),

@@ -29,7 +29,9 @@ class Notebook:
 
     def entries(self) -> pd.DataFrame:
         """Each one's `kind` and `text`, and the `row` of its object, or -1 where that is no longer there."""
-        entries = pd.DataFrame(self.study.recall(TOPIC).get("entries", []), columns=[*PLACE, "kind", "text"]).assign(row=-1)
+        entries = pd.DataFrame(self.study.recall(TOPIC).get("entries", []), columns=[*PLACE, "kind", "text"]).assign(
+            row=-1
+        )
         for (slide, name), own in entries.groupby(PLACE[:2]):
             objects = self.table.loc[(self.table["slide"] == slide) & (self.table["class"] == name), PLACE[2:]].dropna()
             if len(objects):
@@ -42,12 +44,18 @@ class Notebook:
         entries = self.entries()
         replaced = (entries["kind"] == kind) & entries["row"].isin(rows) & (kind != NOTE or not text)
         added = self.table.loc[rows if text else [], PLACE].assign(kind=kind, text=text)
-        self.study.remember(TOPIC, {"entries": [*entries[~replaced].drop(columns="row").to_dict("records"), *added.to_dict("records")]})
+        self.study.remember(
+            TOPIC, {"entries": [*entries[~replaced].drop(columns="row").to_dict("records"), *added.to_dict("records")]}
+        )
 
     def labels(self) -> pd.Series:
         """The label of each row that has one."""
         entries = self.entries()
-        return entries[(entries["kind"] == LABEL) & (entries["row"] >= 0)].drop_duplicates("row", keep="last").set_index("row")["text"]
+        return (
+            entries[(entries["kind"] == LABEL) & (entries["row"] >= 0)]
+            .drop_duplicates("row", keep="last")
+            .set_index("row")["text"]
+        )
 
     def export(self, folder: Path) -> Path:
         """Write the labelled objects as outlines of those classes, and return the sheet that `train` takes.
@@ -62,12 +70,23 @@ class Notebook:
             stored = self.study.folder(entry).read(STRUCTURES)
             assert stored is not None
             chosen = stored.objects[["class", "label"]].reset_index().merge(own)
-            objects = stored.take(chosen["index"].to_numpy()).assign(**{"class": chosen["text"].map(canonical)}).numbered()
+            objects = (
+                stored.take(chosen["index"].to_numpy()).assign(**{"class": chosen["text"].map(canonical)}).numbered()
+            )
             boxes = [Box(*sides) for sides in objects.boxes.tolist()]
-            around = [Structures.from_box(box.grown(max(box.shape) // 8), TRAINING_REGION, objects.shape) for box in boxes]
+            around = [
+                Structures.from_box(box.grown(max(box.shape) // 8), TRAINING_REGION, objects.shape) for box in boxes
+            ]
             stem = self.study.folder(entry).path.name
             files = {"structures": f"{stem}.geojson", "regions": f"{stem}.regions.geojson"}
             write_structures(folder / files["structures"], replace(objects, unmapped=None), None)
             write_structures(folder / files["regions"], Structures.concat(around).numbered(), None)
-            rows.append({"slide": str(entry.files["slide"]), **files, "subject": entry.about.get("subject") or entry.name, "mpp": entry.mpp})
+            rows.append(
+                {
+                    "slide": str(entry.files["slide"]),
+                    **files,
+                    "subject": entry.about.get("subject") or entry.name,
+                    "mpp": entry.mpp,
+                }
+            )
         return write_table(folder / "sheet.csv", pd.DataFrame(rows))

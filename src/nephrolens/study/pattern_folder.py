@@ -131,7 +131,8 @@ def described(
         found = patches.tissue_patches(slide, working, _allowed(study, entry, slide))
         if found.empty:
             raise InputError(
-                f"{slide.name} has no patch of {PATCH * recipe.mpp:.0f} µm that is mostly tissue: remove it, or make the patches smaller (--measure-at)."
+                f"{slide.name} has no patch of {PATCH * recipe.mpp:.0f} µm that is mostly tissue: remove it, "
+                "or make the patches smaller (--measure-at)."
             )
         working = normalised(
             working, color_statistics(pipeline.tissue_pixels(slide)), np.array(recipe.reference_colors)

@@ -35,8 +35,10 @@ def map_picture(own: pd.DataFrame, slide: Slide, model: PatternModel) -> np.ndar
 def verdict(prediction: Prediction) -> str:
     top, outcome = prediction.metrics.set_index("features").loc[TOP_SEVEN], prediction.outcome
     return (
-        f"{outcome.truth.sum()} of {len(outcome.truth)} subjects have {outcome.name} {outcome.event}. On subjects kept out, "
-        f"the top seven features give an AUC of {top['auc']:.2f} (95% interval {top['auc_low']:.2f} to {top['auc_high']:.2f}; 0.5 is chance)."
+        f"{outcome.truth.sum()} of {len(outcome.truth)} subjects have {outcome.name} {outcome.event}. "
+        "On subjects kept out, "
+        f"the top seven features give an AUC of {top['auc']:.2f} (95% interval {top['auc_low']:.2f} to "
+        f"{top['auc_high']:.2f}; 0.5 is chance)."
     )
 
 
@@ -51,8 +53,10 @@ def _outcome(prediction: Prediction) -> Section:
         ),
     }
     method = (
-        f"Subjects were dealt into {FOLDS} folds. The patterns, the graph networks, the choice of seven and forests of {TREES} trees "
-        "were fitted without each fold and scored on it, so the seven may differ between folds. Rates are at a chance of one half; intervals and p-values are DeLong's."
+        f"Subjects were dealt into {FOLDS} folds. The patterns, the graph networks, "
+        f"the choice of seven and forests of {TREES} trees "
+        "were fitted without each fold and scored on it, so the seven may differ between folds. "
+        "Rates are at a chance of one half; intervals and p-values are DeLong's."
     )
     return Section(
         "Outcome",
@@ -84,15 +88,18 @@ def sections(
     )
     silhouettes = ", ".join(f"{k}: {value:.3f}" for k, value in model.patterns.silhouettes.items())
     method = (
-        f"Slides were brought to one colour (Reinhard) and cut into patches of {PATCH} px at {recipe.mpp:.3g} µm per pixel. Each patch that is "
-        f"mostly tissue was described by {description}. K-means gave {len(model.names)} patterns (silhouettes {silhouettes}), numbered along the first axis of MDS."
+        f"Slides were brought to one colour (Reinhard) and cut into patches of {PATCH} px at {recipe.mpp:.3g} µm per "
+        "pixel. Each patch that is "
+        f"mostly tissue was described by {description}. "
+        f"K-means gave {len(model.names)} patterns (silhouettes {silhouettes}), numbered along the first axis of MDS."
     )
     return [
         *([_outcome(prediction)] if prediction else []),
         Section(
             "Patterns",
             [
-                f"{len(table):,} patches of {table['slide'].nunique()} slides. Each row shows a pattern's colour and typical patches."
+                f"{len(table):,} patches of {table['slide'].nunique()} slides. "
+                "Each row shows a pattern's colour and typical patches."
             ],
             galleries=galleries,
         ),

@@ -99,7 +99,8 @@ def entries_of(table: pd.DataFrame, folder: Path) -> list[Entry]:
         raise InputError(f"The sheet has {len(table):,} rows: give it one for each slide, up to {MAX_ROWS:,}.")
     if table["slide"].isna().any():
         raise InputError(
-            f"A row of the sheet has no slide ({', '.join(map(str, table[table['slide'].isna()].iloc[0].dropna()))}): fill it in or delete it."
+            f"A row of the sheet has no slide ({', '.join(map(str, table[table['slide'].isna()].iloc[0].dropna()))}): "
+            "fill it in or delete it."
         )
     for column in {"group", "subject"} & set(table):
         spellings = table[column].groupby(table[column].str.casefold()).transform("first")
@@ -153,7 +154,7 @@ def _located(typed: str, folder: Path) -> Path:
 
 
 def uniquely_named(entries: list[Entry], taken: dict[tuple[Path, str | None], str] | None = None) -> list[Entry]:
-    """Tell slides of one name apart by their folders. Slides that a study already has keep the names they have there."""
+    """Tell slides of one name apart by their folders. Those already in a study keep their names."""
     taken = taken or {}
     counts, used, named = (
         Counter(one.name.casefold() for one in entries),

@@ -132,7 +132,8 @@ def prepared(
 def _check(study: Study, entry: Entry, slide: Slide, structures: Structures) -> None:
     if study.mpp and not study.settings.measure_at and slide.mpp > study.mpp * (1 + SAME_PIXEL_SIZE):
         raise InputError(
-            f"{slide.name} has {slide.mpp:.4g} µm per pixel, coarser than the study's {study.mpp:.4g}, which would change "
+            f"{slide.name} has {slide.mpp:.4g} µm per pixel, coarser than the study's {study.mpp:.4g}, "
+            "which would change "
             f"its texture: measure them all again with --measure-at {slide.mpp:.4g}."
         )
     if (
@@ -141,7 +142,8 @@ def _check(study: Study, entry: Entry, slide: Slide, structures: Structures) -> 
         and (other := other_stain(slide, structures, study.stain))
     ):
         raise InputError(
-            f"{slide.name} looks like {TITLES[other]}, and the others like {TITLES[study.stain]}: name its stain in the sheet's `stain` column."
+            f"{slide.name} looks like {TITLES[other]}, and the others like {TITLES[study.stain]}: "
+            "name its stain in the sheet's `stain` column."
         )
 
 

@@ -11,7 +11,6 @@ from nephrolens import pipeline
 from nephrolens.classes import SEARCHED, TRAINING_REGION
 from nephrolens.corrections import Corrections
 from nephrolens.errors import InputError
-from nephrolens.io.outlines import read_structures
 from nephrolens.io.settings import to_dict, with_options
 from nephrolens.io.tables import read_table, write_table
 from nephrolens.options import Settings
@@ -60,13 +59,15 @@ class Work:
     by_class: dict[str, Structures] = field(default_factory=dict)
 
     @classmethod
-    def open(cls, slide: Slide, folder: SlideFolder | None, study: Study | None = None, entry: Entry | None = None) -> Self:
+    def open(
+        cls, slide: Slide, folder: SlideFolder | None, study: Study | None = None, entry: Entry | None = None
+    ) -> Self:
         nothing = Structures.empty(slide.shape)
         work = cls(slide, folder, nothing, Corrections.none(slide.shape), nothing, study, entry)
         if folder is None:
             return work
         if study is None and (spacing := folder.record("slide").get("spacing")):
-            work = replace(work, slide=slide.with_pixel_size(spacing) if slide.known_spacing is None else slide)
+            work = replace(work, slide=slide.with_pixel_size(spacing))
         work = replace(
             work,
             outlines=folder.outlines() or nothing,
@@ -83,8 +84,13 @@ class Work:
             if not record or was_corrected(self.study, self.entry):
                 return None
             settings, stain = self.study.settings, None
-        elif record.get("drawn") == self.folder.drawn_by_user() and record["spacing"] == list(self.slide.known_spacing or ()):
-            settings, stain = with_options(None, record["settings"]), record["stain"] and StainModel.from_dict(record["stain"])
+        elif record.get("drawn") == self.folder.drawn_by_user() and record["spacing"] == list(
+            self.slide.known_spacing or ()
+        ):
+            settings, stain = (
+                with_options(None, record["settings"]),
+                record["stain"] and StainModel.from_dict(record["stain"]),
+            )
         else:
             return None
         stored = self.folder.read(STRUCTURES) or Structures.empty(self.slide.shape)
@@ -103,7 +109,11 @@ class Work:
         parts += [self.measured.interstitium] if self.measured and "interstitium" not in structures.classes else []
         by_class = {name: part.of_class(name) for part in parts if part for name in part.classes if name != SEARCHED}
         for name, new in by_class.items():
-            if (old := self.by_class.get(name)) and np.array_equal(old.runs, new.runs) and old.objects.equals(new.objects):
+            if (
+                (old := self.by_class.get(name))
+                and np.array_equal(old.runs, new.runs)
+                and old.objects.equals(new.objects)
+            ):
                 by_class[name] = old
             by_class[name].query(Box(0, 0, 1, 1))  # builds its index now, and not while the viewer waits
         return replace(self, structures=structures, regions=regions, by_class=by_class)
@@ -130,7 +140,10 @@ class Work:
             old = self.outlines
             kept = old.take(~(old.is_class(*classes) & pipeline.within(old, area)))
             after = found.objects["class"].map(kept.objects.groupby("class")["label"].max()).fillna(0)
-            found = replace(Structures.concat([kept, found.assign(label=found.labels + after.to_numpy(np.int64))]), unmapped=old.unmapped)
+            found = replace(
+                Structures.concat([kept, found.assign(label=found.labels + after.to_numpy(np.int64))]),
+                unmapped=old.unmapped,
+            )
         self._save(OUTLINES, found)
         return replace(self, outlines=found, measured=None)._settled()
 
@@ -139,7 +152,9 @@ class Work:
         if area is not None:
             old = self.nuclei or Structures.empty(self.slide.shape)
             is_partial = self.nuclei is None or SEARCHED in old.classes
-            searched = [Structures(area.objects[["label"]], area.runs, area.offsets, area.shape).assign(**{"class": SEARCHED})]
+            searched = [
+                Structures(area.objects[["label"]], area.runs, area.offsets, area.shape).assign(**{"class": SEARCHED})
+            ]
             kept = old.take(old.is_class(SEARCHED) | ~pipeline.within(old, area))
             found = Structures.concat([kept, found, *searched * is_partial]).numbered()
         self._save(NUCLEI, found)
@@ -171,20 +186,37 @@ class Work:
     def measurement(self, settings: Settings, areas: Sequence[Structures], **how: Any) -> pipeline.Measurement:
         """A slide of a study is measured as the study does it, whatever else `settings` say besides the features."""
         if self.study and self.entry:
-            study = replace(self.study, settings=replace(self.study.settings, features=settings.features, subcompartments=settings.subcompartments))
+            study = replace(
+                self.study,
+                settings=replace(
+                    self.study.settings, features=settings.features, subcompartments=settings.subcompartments
+                ),
+            )
             how.pop("stain", None)
             return prepared(study, self.entry, self.slide, self.structures, self.regions, areas, **how)
         settings = replace(settings, normalise=False)
-        return pipeline.prepare(self.slide, self.structures, settings, regions=self.regions, areas=areas, nuclei=self.corrected_nuclei, **how)
+        return pipeline.prepare(
+            self.slide,
+            self.structures,
+            settings,
+            regions=self.regions,
+            areas=areas,
+            nuclei=self.corrected_nuclei,
+            **how,
+        )
 
     def measure(self, settings: Settings, area: Structures | None) -> Self:
         if not self.structures.areas.any():
-            raise InputError("The labels are empty, so there is nothing to measure: draw, import or segment some objects.")
+            raise InputError(
+                "The labels are empty, so there is nothing to measure: draw, import or segment some objects."
+            )
         measurement = self.measurement(settings, [area] if area else [])
         if not len(measurement.chosen):
             raise InputError("No object has its centre in the chosen region: choose a larger one.")
         interstitium = measurement.outlined.of_class("interstitium")
-        return self._with_measured(Measured(measurement.table(), interstitium, settings, measurement.protocol.stain, area))
+        return self._with_measured(
+            Measured(measurement.table(), interstitium, settings, measurement.protocol.stain, area)
+        )
 
     def refreshed(self, before: "Work") -> Self:
         """With the table of `before`, in which the rows around whatever was corrected since are measured again."""
@@ -193,19 +225,27 @@ class Work:
         box = _changed(before.by_class, self.by_class)
         if not box.area:
             return self._with_measured(measured)
-        area = Structures.from_box(box.grown(round((SQUARE_UM + TUBULE_REACH_UM) / self.slide.mpp)), AREA, self.slide.shape)
+        area = Structures.from_box(
+            box.grown(round((SQUARE_UM + TUBULE_REACH_UM) / self.slide.mpp)), AREA, self.slide.shape
+        )
         held = Structures.concat(list(before.by_class.values()))  # a corrected nucleus changes all that holds it
-        area = Structures.from_box(Structures.concat([area, held.take(held.query(box))]).bounds(), AREA, self.slide.shape)
+        area = Structures.from_box(
+            Structures.concat([area, held.take(held.query(box))]).bounds(), AREA, self.slide.shape
+        )
         measurement = self.measurement(measured.settings, [area, *filter(None, [measured.area])], stain=measured.stain)
         rows, old = measurement.table(), measured.table
         keys = ["class", "label"]
         gone = pd.concat([held.objects[keys][pipeline.within(held, area)], rows[keys]])
         stays = ~pd.MultiIndex.from_frame(old[keys]).isin(pd.MultiIndex.from_frame(gone))
         table = pd.concat([old[stays], rows], ignore_index=True)
-        order = np.lexsort((table["label"], pd.Categorical(table["class"], pd.unique(pd.concat([old["class"], rows["class"]]))).codes))
+        order = np.lexsort(
+            (table["label"], pd.Categorical(table["class"], pd.unique(pd.concat([old["class"], rows["class"]]))).codes)
+        )
         squares = [(measured.interstitium, False), (measurement.outlined.of_class("interstitium"), True)]
         interstitium = Structures.concat([part.take(pipeline.within(part, area) == inside) for part, inside in squares])
-        return self._with_measured(replace(measured, table=table.iloc[order].reset_index(drop=True), interstitium=interstitium))
+        return self._with_measured(
+            replace(measured, table=table.iloc[order].reset_index(drop=True), interstitium=interstitium)
+        )
 
     def _with_measured(self, measured: Measured) -> Self:
         if self.folder and not self.study:  # a study's own tables are written by its run
@@ -223,7 +263,17 @@ def _changed(old: dict[str, Structures], new: dict[str, Structures]) -> Box:
     boxes = [np.empty((0, 4), int)]
     for name in (old.keys() | new.keys()) - {"interstitium"}:
         sides = [
-            pd.DataFrame(np.column_stack([one.boxes, one.areas, one.labels, one.centroids, one.objects.reindex(columns=["sclerosed", "reviewed"]).fillna(0)]))
+            pd.DataFrame(
+                np.column_stack(
+                    [
+                        one.boxes,
+                        one.areas,
+                        one.labels,
+                        one.centroids,
+                        one.objects.reindex(columns=["sclerosed", "reviewed"]).fillna(0),
+                    ]
+                )
+            )
             for one in (old.get(name), new.get(name))
             if one
         ]

@@ -1,8 +1,7 @@
 """The layers that NephroLens draws over one image."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -38,7 +37,11 @@ class Canvas:
 
     def roles(self, kind: str) -> dict[str, Any]:
         """The layers whose role is `(kind, name)`, by name."""
-        return {role[1]: self.get(role) for role in self._own if isinstance(role, tuple) and role[0] == kind and self.get(role) is not None}
+        return {
+            role[1]: self.get(role)
+            for role in self._own
+            if isinstance(role, tuple) and role[0] == kind and self.get(role) is not None
+        }
 
     @contextmanager
     def _keeping_selection(self) -> Iterator[None]:
@@ -87,7 +90,9 @@ class Canvas:
         layer.metadata[STRUCTURES] = structures
         return layer
 
-    def show_class(self, name: str, structures: Structures, drawn: Mapping[str, Any] | None, features: pd.DataFrame) -> None:
+    def show_class(
+        self, name: str, structures: Structures, drawn: Mapping[str, Any] | None, features: pd.DataFrame
+    ) -> None:
         if drawn is not None and not (name in self.borrowed and self._lends(name, structures)):
             if (own := self.borrowed.pop(name, None)) is not None:
                 own.visible = False
@@ -100,12 +105,20 @@ class Canvas:
 
     def _lends(self, name: str, structures: Structures) -> bool:
         layer = self.borrowed[name]
-        return layer in self.viewer.layers and "reviewed" not in structures.objects and layers.shows(layer, self.image, structures)
+        return (
+            layer in self.viewer.layers
+            and "reviewed" not in structures.objects
+            and layers.shows(layer, self.image, structures)
+        )
 
     def _hover(self, layer: Any, position: Any, where: dict[str, Any]) -> list[str]:
         value = layer.get_value(position, **where)
         label, features = value[1] if layer.multiscale and value else value, layer.features
-        if not label or "index" not in features or not len(rows := np.flatnonzero(features["index"].to_numpy() == label)):
+        if (
+            not label
+            or "index" not in features
+            or not len(rows := np.flatnonzero(features["index"].to_numpy() == label))
+        ):
             return []
         names = [name for name in dict.fromkeys([*HOVER, self.colored_by]) if name in features]
         names += list(features.columns[9:12]) * (len(names) < 4)
@@ -116,7 +129,13 @@ class Canvas:
         known = values[np.isfinite(values)]
         low, high = np.percentile(known, [2, 98]) if known.size else (0, 1)
         low, high = (low, high) if low < high else (low - 0.5, high + 0.5)
-        style = {"name": titled(name), "colormap": "viridis", "contrast_limits": (low, high), "opacity": 0.7, "rgb": False}
+        style = {
+            "name": titled(name),
+            "colormap": "viridis",
+            "contrast_limits": (low, high),
+            "opacity": 0.7,
+            "rgb": False,
+        }
         self.put(COLORS, Image, **drawn, **style).colorbar.visible = True
         self.viewer.text_overlay.update({"text": f"Colour: {titled(name)}", "visible": True})
         self.colored_by = name
@@ -148,9 +167,17 @@ class Canvas:
             return layer
         parts = shapely.get_parts(drawn.outlines()) if drawn else []
         outlines = [shapely.get_coordinates(part.exterior)[:-1] - 0.5 for part in parts]
-        style = {"edge_color": [np.divide(class_color(name), 255)], "face_color": "transparent", "edge_width": max(self.image.level_shapes[0]) / 300}
+        style = {
+            "edge_color": [np.divide(class_color(name), 255)],
+            "face_color": "transparent",
+            "edge_width": max(self.image.level_shapes[0]) / 300,
+        }
         layer = self.put((REGION, name), Shapes, None, ndim=2, name=name)
-        layer.current_edge_color, layer.current_face_color, layer.current_edge_width = style["edge_color"][0], "transparent", style["edge_width"]
+        layer.current_edge_color, layer.current_face_color, layer.current_edge_width = (
+            style["edge_color"][0],
+            "transparent",
+            style["edge_width"],
+        )
         if outlines:
             layer.add_polygons(outlines)
         return layer

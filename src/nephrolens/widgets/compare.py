@@ -18,7 +18,21 @@ from nephrolens.widgets.panel import FOLDER, chosen_options, text_of
 from nephrolens.widgets.parts import FigureView, TableView, refill
 from nephrolens.widgets.table_panel import TablePanel, label_columns
 
-SHOWN = {"class": "class", "feature": "feature", "percent_change": "change %", "p_adjusted": "adjusted p", "selected": "significant", "selected_paper": "paper's rule", "confounded": "confounded", "group": "group", "effect": "effect", "ci_low": "from", "ci_high": "to", "unit": "unit", "note": "note"}
+SHOWN = {
+    "class": "class",
+    "feature": "feature",
+    "percent_change": "change %",
+    "p_adjusted": "adjusted p",
+    "selected": "significant",
+    "selected_paper": "paper's rule",
+    "confounded": "confounded",
+    "group": "group",
+    "effect": "effect",
+    "ci_low": "from",
+    "ci_high": "to",
+    "unit": "unit",
+    "note": "note",
+}
 BOXES = "The chosen feature"
 
 
@@ -37,9 +51,13 @@ class Compare(TablePanel):
             ("Report…", self._ask_report, "Write the report, the results and the per-animal table."),
             ("Save figure…", lambda: self.save_figure(self.figure), "As SVG or PNG."),
         )
-        self.search = self.row("Search", QLineEdit(placeholderText="tubule area"), "Show the rows that hold all of these words.")
+        self.search = self.row(
+            "Search", QLineEdit(placeholderText="tubule area"), "Show the rows that hold all of these words."
+        )
         self.search.textChanged.connect(self._list_results)
-        self.plot = self.choice("Figure", [BOXES], "The chosen feature, an overview, or a UMAP of its class.", self._draw)
+        self.plot = self.choice(
+            "Figure", [BOXES], "The chosen feature, an overview, or a UMAP of its class.", self._draw
+        )
         self.table, self.figure = self.add(TableView(130), 1), self.add(FigureView(230), 2)
         self.table.picked.connect(self.action(self.show_finding, 1))
         self.figure.picked.connect(self.action(self.show_row, 1))
@@ -56,13 +74,23 @@ class Compare(TablePanel):
     def _list_groups(self, stored: str | None = None) -> None:
         if self.source and self.by.currentText():
             groups = list(labels_of(self.source.table[self.by.currentText()].drop_duplicates()).dropna().unique())[:100]
-            refill(self.control, groups, self.control.currentText() if self.control.currentText() in groups else stored or likely_control(groups))
+            refill(
+                self.control,
+                groups,
+                self.control.currentText()
+                if self.control.currentText() in groups
+                else stored or likely_control(groups),
+            )
 
     def compare(self) -> None:
         self.load(self._compare)
 
     def _compare(self, source: Source) -> None:
-        choices = chosen_options(self.lines) | {"by": self.by.currentText(), "control": self.control.currentText(), "design": text_of(self.design)}
+        choices = chosen_options(self.lines) | {
+            "by": self.by.currentText(),
+            "control": self.control.currentText(),
+            "design": text_of(self.design),
+        }
 
         def job() -> tuple[Comparison, list[str]]:
             comparison = comparison_of(source, **choices)
@@ -84,7 +112,11 @@ class Compare(TablePanel):
         if self.comparison:
             rows = self.comparison.results
             for word in self.search.text().split():
-                rows = rows[(rows["class"] + " " + rows["feature"] + " " + rows["group"]).str.contains(word, case=False, regex=False)]
+                rows = rows[
+                    (rows["class"] + " " + rows["feature"] + " " + rows["group"]).str.contains(
+                        word, case=False, regex=False
+                    )
+                ]
             self.table.display(rows[list(SHOWN)].rename(columns=SHOWN))
             self.table.setColumnWidth(0, 70)
             self.table.setColumnWidth(1, 150)
@@ -98,7 +130,10 @@ class Compare(TablePanel):
         if (table := self.session.table) is not None and finding["feature"] in table:
             self.session.color_by(finding["feature"], [finding["class"]])
         elif self.source.study and self.session.desk is None:
-            self.session.open_slide(self.comparison.data.rows["slide"].iloc[0], lambda: self.session.color_by(finding["feature"], [finding["class"]]))
+            self.session.open_slide(
+                self.comparison.data.rows["slide"].iloc[0],
+                lambda: self.session.color_by(finding["feature"], [finding["class"]]),
+            )
 
     def _draw(self) -> None:
         if not (comparison := self.comparison):
@@ -110,7 +145,9 @@ class Compare(TablePanel):
                 return comparison_report.plot_of(comparison, finding)
             if not chosen.startswith("UMAP: "):
                 return comparison_report.overview_figures(comparison)[chosen]
-            for caption, figure in comparison_report.umap_figures(comparison, chosen.removeprefix("UMAP: "), finding["class"]).items():
+            for caption, figure in comparison_report.umap_figures(
+                comparison, chosen.removeprefix("UMAP: "), finding["class"]
+            ).items():
                 self.runner.post(lambda caption=caption: self.say(caption))  # type: ignore[misc]
                 return figure
             raise InputError("This class has too few objects or selected features for a UMAP.")
@@ -124,7 +161,8 @@ class Compare(TablePanel):
             self.write_report(out, self.open_report)
 
     def write_report(self, out: Path, then: object = None) -> None:
-        assert (comparison := self.comparison) and (source := self.source)
+        comparison, source = self.comparison, self.source
+        assert comparison and source
         output_folder(out, [RESULTS, ANIMALS], text_of(self.location))
 
         def done(path: Path) -> None:

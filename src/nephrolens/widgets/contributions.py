@@ -8,11 +8,11 @@ import napari
 import numpy as np
 import pandas as pd
 
-from nephrolens.classes import KNOWN_CLASSES, canonical
+from nephrolens.classes import canonical
 from nephrolens.errors import InputError
 from nephrolens.io import label_images, outlines, tables, tiff
 from nephrolens.io.slides import open_slide
-from nephrolens.options import DEFAULT_CLASS, Settings
+from nephrolens.options import Settings
 from nephrolens.slide import Slide
 from nephrolens.structures import Structures
 from nephrolens.synthetic import generate
@@ -29,12 +29,11 @@ def _paths(path: str | Sequence[str]) -> list[Path]:
 def _open_image() -> Any:
     """The image that outlines are meant for, if one is open."""
     viewer = napari.current_viewer()
-    images = [layer for layer in (viewer.layers if viewer else ()) if layers.is_slide(layer) and layer.ndim == 2]
-    return max(reversed(images), key=lambda image: image.rgb, default=None)
+    return layers.obvious_image([layer for layer in (viewer.layers if viewer else ()) if layer.ndim == 2])
 
 
-def _blank(shape: tuple[int, int]) -> Slide:
-    return Slide([np.broadcast_to(np.uint8(0), shape)], None, "the outlines")
+def _stand_in(source: Any) -> Slide:
+    return Slide.blank(outlines.natural_shape([source], None)[0], "the outlines")
 
 
 def _class_layers(structures: Structures, place: dict[str, Any], path: Path | None) -> list[LayerData]:
@@ -42,7 +41,10 @@ def _class_layers(structures: Structures, place: dict[str, Any], path: Path | No
     for name in structures.classes:
         own = structures.of_class(name)
         style = layers.label_pyramid(own) | place | layers.class_style(name) | {"name": name, "opacity": 0.3}
-        style |= {"features": layers.features_of(own, None), "metadata": {layers.STRUCTURES: own, layers.FILE: path and str(path)}}
+        style |= {
+            "features": layers.features_of(own, None),
+            "metadata": {layers.STRUCTURES: own, layers.FILE: path and str(path)},
+        }
         made.append((style.pop("data"), style, "labels"))
     return made
 
@@ -51,7 +53,7 @@ def _read_outlines(path: Path) -> list[LayerData]:
     if (image := _open_image()) is not None:
         slide, place = layers.slide_reader(image)(), layers.placement(image)
     else:
-        slide, place = _blank(outlines.natural_shape([path], None)[0]), {}
+        slide, place = _stand_in(path), {}
     if not (structures := outlines.read_structures(path, slide)):
         raise InputError(f"{path.name} holds no outlines.")
     return _class_layers(structures, place, path)
@@ -77,13 +79,25 @@ def _structures_of(data: Any, about: dict[str, Any], kind: str) -> Structures:
     if (known := about["metadata"].get(layers.STRUCTURES)) is not None:
         return known
     if image is not None and about["name"] in (viewer := napari.current_viewer()).layers:
-        return layers.outlines_reader(viewer.layers[about["name"]], image, name)(layers.slide_reader(image)(), Settings(instances=True))
-    source = layers.shapes_drawing(data, about["shape_type"], [name] * len(data), np.eye(3)) if kind == "shapes" else data[0] if about["multiscale"] else data
-    return outlines.read_structures(source, _blank(outlines.natural_shape([source], None)[0]), Settings(class_name=name, instances=True))
+        return layers.outlines_reader(viewer.layers[about["name"]], image, name)(
+            layers.slide_reader(image)(), Settings(instances=True)
+        )
+    source = (
+        layers.shapes_drawing(data, about["shape_type"], [name] * len(data), np.eye(3))
+        if kind == "shapes"
+        else data[0]
+        if about["multiscale"]
+        else data
+    )
+    return outlines.read_structures(source, _stand_in(source), Settings(class_name=name, instances=True))
 
 
 def _table_of(data: list[LayerData]) -> pd.DataFrame | None:
-    parts = [rows[rows["index"] > 0].drop(columns="index") for _, about, _ in data if {"index", "class", "label"} <= set(rows := about["features"])]
+    parts = [
+        rows[rows["index"] > 0].drop(columns="index")
+        for _, about, _ in data
+        if {"index", "class", "label"} <= set(rows := about["features"])
+    ]
     return pd.concat(parts, ignore_index=True) if parts else None
 
 

@@ -42,8 +42,12 @@ class NephroLens(QWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__()
         self._viewer, self._panels, self._stack = napari_viewer, {}, QStackedWidget()  # type: ignore[var-annotated]
-        self.steps = narrow(QComboBox(maxVisibleItems=len(STEPS), toolTip="The steps, in their usual order. Any may be skipped."))
-        self.steps.addItems([f"{number}. {name}: {purpose}" for number, (name, (_, purpose)) in enumerate(STEPS.items(), 1)])
+        self.steps = narrow(
+            QComboBox(maxVisibleItems=len(STEPS), toolTip="The steps, in their usual order. Any may be skipped.")
+        )
+        self.steps.addItems(
+            [f"{number}. {name}: {purpose}" for number, (name, (_, purpose)) in enumerate(STEPS.items(), 1)]
+        )
         self.steps.currentIndexChanged.connect(self._on_step)
         back, forward = (QPushButton(title, maximumWidth=50) for title in ("Back", "Next"))
         back.clicked.connect(lambda: self.steps.setCurrentIndex(max(self.steps.currentIndex() - 1, 0)))

@@ -1,7 +1,6 @@
 """The Evaluate widget: how well two sets of outlines agree."""
 
 from collections.abc import Callable
-from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -25,24 +24,27 @@ class Evaluate(Panel):
     about = "Score found outlines against true ones: two layers of this slide, or two files or folders."
 
     def build(self) -> None:
-        self.sides = {name: self.choice(name, [], f"The {name.lower()} outlines on the open slide.") for name in ("Found", "True")}
+        self.sides = {
+            name: self.choice(name, [], f"The {name.lower()} outlines on the open slide.") for name in ("Found", "True")
+        }
         self.fold("From files")
         tip = "Used in place of the layer. Folders hold files of the same names, and add the agreement of counts."
         self.files = {name: self.path(name, tip, patterns_of(outlines.READABLE), FOLDER) for name in self.sides}
         self.setting("class_name", "class_map", "outline_scale")
-        self.buttons(("Evaluate", self.evaluate, "Dice, IoU, object F1, panoptic quality, ICC and a Bland-Altman plot."))
+        self.buttons(
+            ("Evaluate", self.evaluate, "Dice, IoU, object F1, panoptic quality, ICC and a Bland-Altman plot.")
+        )
         self.table, self.figure = self.add(TableView(), 1), self.add(FigureView())
-        self.buttons(("Save scores…", self._save, "As CSV."), ("Save figure…", lambda: self.save_figure(self.figure), "As SVG or PNG."))
+        self.buttons(
+            ("Save scores…", self._save, "As CSV."),
+            ("Save figure…", lambda: self.save_figure(self.figure), "As SVG or PNG."),
+        )
         self.scores: pd.DataFrame | None = None
         self.session.layers_changed.connect(self._refresh)
         self._refresh()
 
-    def _own_layers(self) -> list[Any]:
-        image = self.session.desk and self.session.desk.canvas.image
-        return [layer for layer in self.session.viewer.layers if layers.holds_outlines(layer) and layer is not image]
-
     def _refresh(self) -> None:
-        own = [layer.name for layer in self._own_layers()]
+        own = [layer.name for layer in self.session.own_outlines()]
         obvious = [AS_FOUND, *own][-2:] if own else [AS_FOUND, AS_CORRECTED]
         for box, name in zip(self.sides.values(), obvious, strict=True):
             refill(box, [AS_FOUND, AS_CORRECTED, *own], name)
@@ -51,7 +53,7 @@ class Evaluate(Panel):
         work, settings = self.session.work, self.session.settings
         if box.currentIndex() < 2:
             return lambda: work.structures if box.currentIndex() else work.outlines
-        read = layers.outlines_reader(self._own_layers()[box.currentIndex() - 2], self.session.canvas.image)
+        read = layers.outlines_reader(self.session.own_outlines()[box.currentIndex() - 2], self.session.canvas.image)
         return lambda: read(work.slide, settings)
 
     def evaluate(self) -> None:

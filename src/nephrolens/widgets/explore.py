@@ -38,19 +38,39 @@ class Explore(TablePanel):
         self.table_row()
         self.kind = self.choice("Class", [], "The objects to plot.", self.draw)
         self.by = self.choice("Groups in", [], HELP["by"], self.draw)
-        self.plot = self.choice("Plot", PLOTS, "One feature by group, two against each other, or the first two components of many.", self.draw)
-        self.first, self.second = (self.row(title, FeaturePicker(), "Type any part of a feature's name.") for title in ("Feature", "Against"))
+        self.plot = self.choice(
+            "Plot",
+            PLOTS,
+            "One feature by group, two against each other, or the first two components of many.",
+            self.draw,
+        )
+        self.first, self.second = (
+            self.row(title, FeaturePicker(), "Type any part of a feature's name.") for title in ("Feature", "Against")
+        )
         self.fold("Subsets and labels")
-        self.lines = self.options("cutoff", "merge", "features", "region") | {"only": self.row("Only groups", QLineEdit(), "The groups to show, with commas between.")}
-        for signal in (self.first.currentIndexChanged, self.second.currentIndexChanged, *(line.editingFinished for line in self.lines.values())):
+        self.lines = self.options("cutoff", "merge", "features", "region") | {
+            "only": self.row("Only groups", QLineEdit(), "The groups to show, with commas between.")
+        }
+        for signal in (
+            self.first.currentIndexChanged,
+            self.second.currentIndexChanged,
+            *(line.editingFinished for line in self.lines.values()),
+        ):
             signal.connect(self.action(self.draw))
         self.figure = self.add(FigureView(240), 2)
         self.figure.picked.connect(self.action(self._pick, 1))
-        self.side = self.choice("Select into", "AB", "The selection that a click or a drawn line makes, and that the buttons below act on.")
-        self.galleries, self.captions = {side: Gallery(2) for side in "AB"}, {side: QLabel(wordWrap=True) for side in "AB"}
+        self.side = self.choice(
+            "Select into", "AB", "The selection that a click or a drawn line makes, and that the buttons below act on."
+        )
+        self.galleries, self.captions = (
+            {side: Gallery(2) for side in "AB"},
+            {side: QLabel(wordWrap=True) for side in "AB"},
+        )
         self.add(beside(*self.captions.values()))
         self.add(beside(*self.galleries.values()))
-        self.text = self.row("Text", QLineEdit(placeholderText="a note or a label"), "With no text, Note and Label remove theirs.")
+        self.text = self.row(
+            "Text", QLineEdit(placeholderText="a note or a label"), "With no text, Note and Label remove theirs."
+        )
         self.buttons(
             ("Pin", partial(self.write, PIN), "Pin the selection, or unpin it."),
             ("Note", partial(self.write, NOTE), "Attach the text to the selection."),
@@ -68,7 +88,11 @@ class Explore(TablePanel):
     def on_table(self, source: Source) -> None:
         stored, data = source.study.recall(TOPIC) if source.study else {}, source.dataset()
         refill(self.kind, data.rows["class"].unique(), stored.get("class"))
-        refill(self.by, [*label_columns(source), *[MY_LABELS] * bool(source.study), NO_GROUPS], stored.get("by") or ("group" if "group" in source.table else NO_GROUPS))
+        refill(
+            self.by,
+            [*label_columns(source), *[MY_LABELS] * bool(source.study), NO_GROUPS],
+            stored.get("by") or ("group" if "group" in source.table else NO_GROUPS),
+        )
         refill(self.plot, PLOTS, stored.get("plot"))
         self.first.offer(data.features, stored.get("first", "morphology_area"))
         self.second.offer(data.features, stored.get("second", data.features[-1]))
@@ -85,7 +109,9 @@ class Explore(TablePanel):
     def draw(self) -> None:
         if not (source := self.source):
             return
-        state = {name: box.itemText(box.currentIndex()) for name, box in self._boxes.items()} | chosen_options(self.lines)
+        state = {name: box.itemText(box.currentIndex()) for name, box in self._boxes.items()} | chosen_options(
+            self.lines
+        )
         cutoff = number(self.lines["cutoff"], "cut-off")
         self.second.setEnabled(state["plot"] == SCATTER)
         self.first.setEnabled(state["plot"] != PCA)
@@ -103,7 +129,14 @@ class Explore(TablePanel):
 
         def on_lasso(corners: list[tuple[float, float]]) -> None:
             if len(corners) > 3:
-                self.action(partial(self.select, self.side.currentText(), points.index[Outline(corners).contains_points(points[["x", "y"]])].tolist(), True))()
+                self.action(
+                    partial(
+                        self.select,
+                        self.side.currentText(),
+                        points.index[Outline(corners).contains_points(points[["x", "y"]])].tolist(),
+                        True,
+                    )
+                )()
 
         self._lasso = LassoSelector(figure.axes[0], on_lasso, useblit=False)
 
@@ -112,9 +145,12 @@ class Explore(TablePanel):
         self.show_row(row)
 
     def select(self, side: str, rows: list[int], keep: bool = False) -> None:
-        assert (source := self.source)
+        source = self.source
+        assert source
         self.selections[side], name = rows, self.first.feature
-        self.captions[side].setText(f"{side}: {len(rows):,} objects, median {source.table[name].iloc[rows].median():.3g}" if rows else "")
+        self.captions[side].setText(
+            f"{side}: {len(rows):,} objects, median {source.table[name].iloc[rows].median():.3g}" if rows else ""
+        )
         if not (study := source.study) or not rows:
             return self.galleries[side].display({})
 
@@ -125,7 +161,10 @@ class Explore(TablePanel):
                 notebook.write(side, rows, "selected")
             return pictures_of(study, source.table.iloc[rows[:: -(-len(rows) // GALLERY_SIZE)]], THUMBNAIL)
 
-        return self.runner.start(job, lambda pictures: self.galleries[side].display(pictures, lambda row: f"{source.table[name].iloc[row]:.3g}"))
+        return self.runner.start(
+            job,
+            lambda pictures: self.galleries[side].display(pictures, lambda row: f"{source.table[name].iloc[row]:.3g}"),
+        )
 
     def _notebook(self) -> Notebook:
         if not (self.source and self.source.study):
@@ -163,19 +202,29 @@ class Explore(TablePanel):
             self.export(folder / "labelled")
 
     def export(self, folder: Path) -> None:
-        self.runner.start(partial(self._notebook().export, folder), lambda sheet: self.say(f"Saved {sheet}, which Train takes."))
+        self.runner.start(
+            partial(self._notebook().export, folder), lambda sheet: self.say(f"Saved {sheet}, which Train takes.")
+        )
 
 
 def _figure(source: Source, state: dict[str, Any], cutoff: float | None) -> tuple[Figure, pd.DataFrame]:
     """The plot that the controls describe, and each object's place in it."""
     if state["by"] == MY_LABELS and source.study:
-        source = replace(source, table=source.table.assign(**{MY_LABELS: Notebook(source.study, source.table).labels()}))
+        source = replace(
+            source, table=source.table.assign(**{MY_LABELS: Notebook(source.study, source.table).labels()})
+        )
     data = source.dataset([state["by"]], features=state.get("features"), region=state.get("region"))
     data = data.keeping(data.rows["class"] == state["class"])
     if data.rows["stain"].nunique() > 1 and state["by"] != "stain":
         data = data.keeping(data.rows["stain"] == data.rows["stain"].iloc[0])
-    title = " ".join(one for one in (state["class"], data.rows["stain"].iloc[0] if len(data.rows) else "") if one != "all")
-    data = data.labelled("group", data.rows["class"], "class") if state["by"] == NO_GROUPS else grouped(data, state["by"], cutoff, state.get("merge"), fewest=1)
+    title = " ".join(
+        one for one in (state["class"], data.rows["stain"].iloc[0] if len(data.rows) else "") if one != "all"
+    )
+    data = (
+        data.labelled("group", data.rows["class"], "class")
+        if state["by"] == NO_GROUPS
+        else grouped(data, state["by"], cutoff, state.get("merge"), fewest=1)
+    )
     if only := as_names(state.get("only")):
         data = data.keeping(data.rows["group"].str.casefold().isin([name.casefold() for name in only]))
     if data.rows.empty:
@@ -193,5 +242,9 @@ def _figure(source: Source, state: dict[str, Any], cutoff: float | None) -> tupl
         places, shares = principal_components(data, data.features)
         x, y, titles = *places.T, [f"component {i} ({share:.0%})" for i, share in enumerate(shares, 1)]
     else:
-        x, y, titles = data.values(state["first"]), data.values(state["second"]), [titled(state[name]) for name in ("first", "second")]
+        x, y, titles = (
+            data.values(state["first"]),
+            data.values(state["second"]),
+            [titled(state[name]) for name in ("first", "second")],
+        )
     return scatter(points := rows.assign(x=x, y=y), groups, *titles, title), points

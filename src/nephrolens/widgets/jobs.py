@@ -67,7 +67,9 @@ class Runner(QObject):
         except (InputError, OSError) as error:
             self.failed.emit(in_widget_words(str(error)))
 
-    def start(self, job: Callable[[], Any], done: Callable[[Any], object] | None = None, *, must_start: bool = False) -> None:
+    def start(
+        self, job: Callable[[], Any], done: Callable[[Any], object] | None = None, *, must_start: bool = False
+    ) -> None:
         """Queue a job. One that saves the user's work `must_start`, even after the window has closed."""
         self._stops.append(stop := Event())
         self.busy_changed.emit(True)

@@ -10,7 +10,14 @@ from nephrolens.options import Settings, has_screen
 from nephrolens.study.folder import Study
 
 
-def view(source: Any = None, *, mpp: float | None = None, block: bool = True, settings: Settings | str | Path | None = None, **options: Any) -> Any:
+def view(
+    source: Any = None,
+    *,
+    mpp: float | None = None,
+    block: bool = True,
+    settings: Settings | str | Path | None = None,
+    **options: Any,
+) -> Any:
     """Open napari on an image or a study, and return the viewer. With `block` that is once its window has closed."""
     is_path = isinstance(source, str | Path)
     study = Study.open(source) if is_path and Path(source).is_dir() else None

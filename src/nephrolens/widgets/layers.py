@@ -39,6 +39,11 @@ def is_slide(layer: Any) -> bool:
     return isinstance(layer, Image) and ROLE not in layer.metadata
 
 
+def obvious_image(candidates: Sequence[Any]) -> Any:
+    """The latest colour image, or else the latest of any kind."""
+    return max(filter(is_slide, reversed(candidates)), key=lambda image: image.rgb, default=None)
+
+
 def holds_outlines(layer: Any) -> bool:
     """Whether it is the user's, and could be outlines. napari opens a label image as a grey image."""
     is_whole_numbers = isinstance(layer, Image) and not layer.rgb and np.dtype(layer.dtype).kind in "uib"
@@ -69,7 +74,11 @@ def slide_reader(layer: Any) -> Callable[[], Slide]:
 
     def read() -> Slide:
         if known is not None:
-            return known if known.known_spacing and spacing and np.allclose(known.spacing, spacing) else known.with_pixel_size(spacing)
+            return (
+                known
+                if known.known_spacing and spacing and np.allclose(known.spacing, spacing)
+                else known.with_pixel_size(spacing)
+            )
         stated = None
         if spacing is None and path and path.suffix.lower() in slides.SUFFIXES:
             stored, stated, _ = slides.read_levels(path)
@@ -80,7 +89,9 @@ def slide_reader(layer: Any) -> Callable[[], Slide]:
 
 
 def _to_world(layer: Any) -> np.ndarray:
-    origin, down, across = (np.array(layer.data_to_world(np.pad(point, (layer.ndim - 2, 0)))[-2:]) for point in ((0, 0), (1, 0), (0, 1)))
+    origin, down, across = (
+        np.array(layer.data_to_world(np.pad(point, (layer.ndim - 2, 0)))[-2:]) for point in ((0, 0), (1, 0), (0, 1))
+    )
     return np.vstack([np.column_stack([down - origin, across - origin, origin]), (0, 0, 1)])
 
 
@@ -106,17 +117,26 @@ def align(layer: Any, image: Any) -> None:
 def visible_box(image: Any) -> Box:
     (top, left), (bottom, right) = image.corner_pixels[:, -2:]
     factor = image.downsample_factors[image.data_level][-2:]
-    return Box(int(top), int(left), int(bottom) + 1, int(right) + 1).scaled(factor).clipped(Box.of(image.level_shapes[0][-2:]))
+    return (
+        Box(int(top), int(left), int(bottom) + 1, int(right) + 1)
+        .scaled(factor)
+        .clipped(Box.of(image.level_shapes[0][-2:]))
+    )
 
 
-def shapes_drawing(shapes: Sequence[np.ndarray], kinds: Sequence[str], names: Sequence[object], matrix: np.ndarray) -> drawing.Drawing:
+def shapes_drawing(
+    shapes: Sequence[np.ndarray], kinds: Sequence[str], names: Sequence[object], matrix: np.ndarray
+) -> drawing.Drawing:
     """napari counts from the centre of a pixel, and we from its corner."""
     outlines = drawing.Drawing()
     for points, kind, name in zip(shapes, kinds, names, strict=True):
         points = points[:, -2:] @ matrix[:2, :2].T + matrix[:2, 2] + 0.5
         if kind == "ellipse":
             angles = np.linspace(0, 2 * np.pi, drawing.ELLIPSE_VERTICES, endpoint=False)
-            points = points.mean(axis=0) + np.column_stack([np.cos(angles), np.sin(angles)]) @ (points[[1, 3]] - points[0]) / 2
+            points = (
+                points.mean(axis=0)
+                + np.column_stack([np.cos(angles), np.sin(angles)]) @ (points[[1, 3]] - points[0]) / 2
+            )
         outlines.add(None if kind in ("line", "path") else drawing.polygon(points[:, ::-1]), name)
     return outlines
 
@@ -140,7 +160,11 @@ def outlines_reader(layer: Any, image: Any, name: str | None = None) -> Callable
         settings = replace(settings, class_name=settings.class_name or name or DEFAULT_CLASS)
         scale = matrix.diagonal()[:2]
         covers_image = np.allclose(scale * labels.shape[-2:], slide.shape, rtol=0.02)
-        if np.allclose(matrix, np.eye(3), atol=1e-6) or (is_unplaced and (labels.shape == slide.shape or not covers_image)) or len(labels.shape) != 2:
+        if (
+            np.allclose(matrix, np.eye(3), atol=1e-6)
+            or (is_unplaced and (labels.shape == slide.shape or not covers_image))
+            or len(labels.shape) != 2
+        ):
             return read_structures(labels, slide, settings)
         if not np.allclose(matrix[[0, 1], [1, 0]], 0) or (scale <= 0).any():
             raise InputError("The labels are turned or mirrored against the image: give both layers the same rotation.")
@@ -156,8 +180,15 @@ def shows(layer: Any, image: Any, structures: Structures) -> bool:
         return False
     some = structures.take(np.unique(np.linspace(0, len(structures) - 1, 8).astype(int)))
     labels, matrix = levels_of(layer)[0], np.linalg.inv(_to_world(layer)) @ _to_world(image)
-    points = np.nan_to_num(some.inner_points @ matrix[:2, :2].T + matrix[:2, 2]).round().astype(int).clip(0, np.subtract(labels.shape, 1))
-    return all(np.asarray(labels[row, col]) == label for (row, col), label in zip(points.tolist(), some.labels, strict=True))
+    points = (
+        np.nan_to_num(some.inner_points @ matrix[:2, :2].T + matrix[:2, 2])
+        .round()
+        .astype(int)
+        .clip(0, np.subtract(labels.shape, 1))
+    )
+    return all(
+        np.asarray(labels[row, col]) == label for (row, col), label in zip(points.tolist(), some.labels, strict=True)
+    )
 
 
 def pyramid(shape: tuple[int, int], level: Callable[[int], Raster]) -> dict[str, Any]:

@@ -15,16 +15,15 @@ from nephrolens.analysis.dataset import matching
 from nephrolens.api.findings import rank
 from nephrolens.errors import InputError
 from nephrolens.features import histolens
+from nephrolens.features.family import Protocol
 from nephrolens.features.maps import DEFAULT_TOLERANCE, GROUPS, FeatureMap, rank_weights
 from nephrolens.features.sets import FAMILIES, catalogue, meaning_of, sets_holding
-from nephrolens.features.family import Protocol
-from nephrolens.io.tables import read_table, write_table
+from nephrolens.io.tables import read_table
 from nephrolens.options import HELP
 from nephrolens.pipeline import Measurement
 from nephrolens.stains import StainModel
 from nephrolens.structures import Structures
 from nephrolens.tiling import Box, map_tiles
-from nephrolens.widgets import layers
 from nephrolens.widgets.panel import number, text_of
 from nephrolens.widgets.parts import FeaturePicker, TableView, refill
 from nephrolens.widgets.slide_panel import SlidePanel
@@ -40,26 +39,54 @@ class FeatureMaps(SlidePanel):
     def build(self) -> None:
         self.image_rows(with_scope=False)
         self.kind = self.choice("Class", [], "The objects to draw on.", self.update_preview)
-        self.which = self.choice("Show", [ONE, RANKED, *GROUPS, LISTED], "Several features are summed, weighted by rank where they are ranked.", self.update_preview)
+        self.which = self.choice(
+            "Show",
+            [ONE, RANKED, *GROUPS, LISTED],
+            "Several features are summed, weighted by rank where they are ranked.",
+            self.update_preview,
+        )
         self.feature = self.row("Feature", FeaturePicker(), "Type any part of a feature's name.")
-        self.top = self.row("Best", QLabeledSlider(Qt.Orientation.Horizontal), "How many of the best ranked features to combine.")
+        self.top = self.row(
+            "Best", QLabeledSlider(Qt.Orientation.Horizontal), "How many of the best ranked features to combine."
+        )
         self.top.setRange(1, 100)
         self.top.setValue(10)
         self.live_row(self.draw, "Map")
         self.fold()
         self.listed = self.row("My list", QLineEdit(), HELP["features"])
-        self.tolerance = self.row("Tolerance", QLabeledDoubleSlider(Qt.Orientation.Horizontal), "How near to the feature's value a pixel's must be, as a share of it.")
+        self.tolerance = self.row(
+            "Tolerance",
+            QLabeledDoubleSlider(Qt.Orientation.Horizontal),
+            "How near to the feature's value a pixel's must be, as a share of it.",
+        )
         self.tolerance.setRange(0.01, 1)
         self.tolerance.setValue(DEFAULT_TOLERANCE)
-        self.colors = self.choice("Colours", ["inferno", "viridis", "jet"], "Jet is the paper's, and not perceptually uniform.", self.update_preview)
+        self.colors = self.choice(
+            "Colours",
+            ["inferno", "viridis", "jet"],
+            "Jet is the paper's, and not perceptually uniform.",
+            self.update_preview,
+        )
         self.fold("Rank the study's features")
         self.lines = self.options("by", "cutoff", "merge")
         self.lines["by"].setText("group")
-        self.row("", self.button("Rank", self.rank, ""), "By the summed ranks of MRMR, chi-square and ReliefF. Saved in the study as ranks.csv.")
-        self.buttons(("Show map", self._show, "Draw the map, and keep it following the view."), ("What drives it here?", self.add_box, "Adds a box to move about; the list follows it."))
+        self.row(
+            "",
+            self.button("Rank", self.rank, ""),
+            "By the summed ranks of MRMR, chi-square and ReliefF. Saved in the study as ranks.csv.",
+        )
+        self.buttons(
+            ("Show map", self._show, "Draw the map, and keep it following the view."),
+            ("What drives it here?", self.add_box, "Adds a box to move about; the list follows it."),
+        )
         self.table = self.add(TableView(), 1)
         self.table.picked.connect(self.action(self._pick, 1))
-        for signal in (self.feature.currentIndexChanged, self.top.valueChanged, self.tolerance.valueChanged, self.listed.editingFinished):
+        for signal in (
+            self.feature.currentIndexChanged,
+            self.top.valueChanged,
+            self.tolerance.valueChanged,
+            self.listed.editingFinished,
+        ):
             signal.connect(self.update_preview)
         self.ranks: pd.DataFrame | None = None
         self._prepared: tuple[object, Box, Measurement] | None = None
@@ -71,11 +98,16 @@ class FeatureMaps(SlidePanel):
     def refresh(self) -> None:
         super().refresh()
         work, table = self.session.desk and self.session.desk.work, self.session.table
-        refill(self.kind, [name for name in work.by_class if name in (*work.structures.classes, "interstitium")] if work else [])
+        refill(
+            self.kind,
+            [name for name in work.by_class if name in (*work.structures.classes, "interstitium")] if work else [],
+        )
         stain = self.session.values.get("stain")
         protocol = Protocol(StainModel.preset(stain if stain not in (None, "auto") else "pas"))
         own = [name for name in ([] if table is None else table.columns) if name in catalogue()]
-        others = [feature.name for family in ([histolens.FAMILY] if own else FAMILIES) for feature in family.declare(protocol)]
+        others = [
+            feature.name for family in ([histolens.FAMILY] if own else FAMILIES) for feature in family.declare(protocol)
+        ]
         self._names = list(dict.fromkeys(own + others))
         self.feature.offer(self._names, self.session.desk and self.session.desk.canvas.colored_by)
 
@@ -91,10 +123,17 @@ class FeatureMaps(SlidePanel):
         if which == LISTED and not text_of(self.listed):
             raise InputError("My list is empty: type features or patterns into it, under More settings.")
         chosen = {ONE: [self.feature.feature], RANKED: list(ranks)[: self.top.value()]}.get(which)
-        return rank_weights(chosen or matching(self._names, GROUPS.get(which, self.listed.text()), "The feature"), ranks)
+        return rank_weights(
+            chosen or matching(self._names, GROUPS.get(which, self.listed.text()), "The feature"), ranks
+        )
 
     def draw(self) -> None:
-        work, name, weights, tolerance = self.session.work, self.kind.currentText(), self._weights(), self.tolerance.value()
+        work, name, weights, tolerance = (
+            self.session.work,
+            self.kind.currentText(),
+            self._weights(),
+            self.tolerance.value(),
+        )
         if name not in work.by_class:
             raise InputError("There are no outlines to draw on: find or import some in Segment.")
         view, base = self.view(VIEW_UM), work.measured.settings if work.measured else self.session.settings
@@ -106,9 +145,15 @@ class FeatureMaps(SlidePanel):
             around, key = objects.bounds(objects.query(view)), (work, name, settings)
             if not (self._prepared and self._prepared[0] == key and around.clipped(self._prepared[1]) == around):
                 area = Structures.from_box(around, "view", work.slide.shape)
-                self._prepared = key, around, work.measurement(settings, [area], classes=[name], stain=work.measured and work.measured.stain)
+                self._prepared = (
+                    key,
+                    around,
+                    work.measurement(settings, [area], classes=[name], stain=work.measured and work.measured.stain),
+                )
             ready = self._prepared[2]
-            feature_map = FeatureMap(ready.slide, ready.structures.take(ready.chosen), ready.protocol, ready.nuclei, weights, tolerance)
+            feature_map = FeatureMap(
+                ready.slide, ready.structures.take(ready.chosen), ready.protocol, ready.nuclei, weights, tolerance
+            )
             scale = ready.slide.step_from(work.slide)
             box = view.scaled(1 / scale)
             list(map_tiles(feature_map.of_object, feature_map.structures.query(box).tolist(), "Drawing the map"))
@@ -123,7 +168,16 @@ class FeatureMaps(SlidePanel):
             title = f"map: {next(iter(weights))}" if len(weights) == 1 else f"map of {len(weights)} features"
             limits = (0, float(np.nanmax(picture, initial=0)) or 1)
             self.session.canvas.uncolor() if self.session.desk else None
-            self.show_preview(Image, picture, box=box, step=step, name=title, colormap=self.colors.currentText(), contrast_limits=limits, opacity=0.75)
+            self.show_preview(
+                Image,
+                picture,
+                box=box,
+                step=step,
+                name=title,
+                colormap=self.colors.currentText(),
+                contrast_limits=limits,
+                opacity=0.75,
+            )
             self._list_drivers()
 
         self.runner.start(job, done)
@@ -133,7 +187,12 @@ class FeatureMaps(SlidePanel):
             raise InputError("There is no map yet: press Show map.")
         view = self.view(VIEW_UM)
         box = Box.around(*np.reshape(view, (2, 2)).mean(axis=0), min(view.shape) // 4)
-        style = {"shape_type": "rectangle", "edge_color": "cyan", "face_color": [(0, 1, 1, 0.05)], "edge_width": max(box.shape[0] / 40, 1)}
+        style = {
+            "shape_type": "rectangle",
+            "edge_color": "cyan",
+            "face_color": [(0, 1, 1, 0.05)],
+            "edge_width": max(box.shape[0] / 40, 1),
+        }
         layer = self.session.canvas.put(BOX, Shapes, [np.reshape(box, (2, 2))], name=BOX, **style)
         self.session.viewer.layers.selection.active, layer.mode = layer, "select"
         layer.events.data.connect(self._list_drivers)
@@ -145,7 +204,12 @@ class FeatureMaps(SlidePanel):
             corners, scale = layer.data[0], self.session.work.slide.step_from(feature_map.slide)
             box = Box(*corners.min(axis=0), *corners.max(axis=0)).scaled(scale)
             self.runner.start(
-                lambda: pd.Series(feature_map.drivers(box), dtype=float).mul(100).rename_axis("feature").reset_index(name="share %"),
+                lambda: (
+                    pd.Series(feature_map.drivers(box), dtype=float)
+                    .mul(100)
+                    .rename_axis("feature")
+                    .reset_index(name="share %")
+                ),
                 self.table.display,
             )
 
@@ -160,11 +224,18 @@ class FeatureMaps(SlidePanel):
         source = self.session.study or self.session.table
         if source is None:
             raise InputError("There is no table to rank: run or open a study.")
-        by, cutoff, merge, path = self.lines["by"].text(), number(self.lines["cutoff"], "cut-off"), text_of(self.lines["merge"]), self._ranks_file()
+        by, cutoff, merge, path = (
+            self.lines["by"].text(),
+            number(self.lines["cutoff"], "cut-off"),
+            text_of(self.lines["merge"]),
+            self._ranks_file(),
+        )
 
         def done(ranks: pd.DataFrame) -> None:
             self.ranks = ranks
-            self.table.display(ranks[ranks["class"] == self.kind.currentText()].dropna(axis=1) if self.kind.currentText() else ranks)
+            self.table.display(
+                ranks[ranks["class"] == self.kind.currentText()].dropna(axis=1) if self.kind.currentText() else ranks
+            )
             self.which.setCurrentText(RANKED)
 
         self.runner.start(lambda: rank(source, by, path, cutoff=cutoff, merge=merge), done)

@@ -28,51 +28,78 @@ class Measure(SlidePanel):
         self.outlines = self.choice("Outlines", [], "A Labels or Shapes layer, or what Segment found or imported.")
         self.setting("stain", "features")
         self.fold()
-        self.setting("class_name", "class_map", "instances", "nuclei", "measure_at", "bin_width", "stain_vectors", "colors", "subcompartments", "radiomics_params")
-        self.buttons(("Measure", self.measure, "Measure the objects, with the interstitium where tubules are outlined."))
+        self.setting(
+            "class_name",
+            "class_map",
+            "instances",
+            "nuclei",
+            "measure_at",
+            "bin_width",
+            "stain_vectors",
+            "colors",
+            "subcompartments",
+            "radiomics_params",
+        )
+        self.buttons(
+            ("Measure", self.measure, "Measure the objects, with the interstitium where tubules are outlined.")
+        )
         self.feature = self.row("Colour by", FeaturePicker(), "Fill the objects of the visible layers by a feature.")
         self.feature.currentIndexChanged.connect(self.action(self._color))
         self.table = self.add(TableView(), 1)
         self.table.picked.connect(self.action(self._go_to_object, 1))
         self.buttons(
             ("Save table…", self._ask_table, "As CSV or Parquet."),
-            ("Save outlines…", self._ask_outlines, "GeoJSON with the measurements, for QuPath; ImageScope XML; or a label TIFF."),
+            (
+                "Save outlines…",
+                self._ask_outlines,
+                "GeoJSON with the measurements, for QuPath; ImageScope XML; or a label TIFF.",
+            ),
         )
         self._known: tuple[list[Any], Structures | None] = [], None
         self.session.selected.connect(self._go_to_row)
         self.refresh()
 
-    def _candidates(self) -> list[Any]:
-        image = self.session.desk and self.session.desk.canvas.image
-        return [layer for layer in self.session.viewer.layers if layers.holds_outlines(layer) and layer is not image]
-
     def refresh(self) -> None:
         """Whatever came last, a layer or a segmentation, is the obvious thing to measure."""
         super().refresh()
-        own, work = self._candidates(), self.session.desk and self.session.desk.work
+        own, work = self.session.own_outlines(), self.session.desk and self.session.desk.work
         found, newest = work.outlines if work and work.structures else None, None
         if own and own != self._known[0]:
             is_labels = [type(layer).__name__ == "Labels" for layer in own]
-            newest = ALL_LAYERS if len(own) > 1 and all(map(layers.class_of, own)) else own[::-1][int(np.argmax(is_labels[::-1]))].name
+            newest = (
+                ALL_LAYERS
+                if len(own) > 1 and all(map(layers.class_of, own))
+                else own[::-1][int(np.argmax(is_labels[::-1]))].name
+            )
         elif found is not None and found is not self._known[1] and self.session.desk.has_new_outlines:
             newest = FOUND_HERE
         self._known = own, found
-        refill(self.outlines, [FOUND_HERE] * (found is not None) + [layer.name for layer in own] + [ALL_LAYERS] * (len(own) > 1), newest)
+        refill(
+            self.outlines,
+            [FOUND_HERE] * (found is not None) + [layer.name for layer in own] + [ALL_LAYERS] * (len(own) > 1),
+            newest,
+        )
         table = self.session.table
         self.table.display(table)
         self.table.setColumnHidden(0, True)  # the slide's name, which a blind review must not see
-        names = [] if table is None else list(table.select_dtypes("number").columns.difference(["label", "parent"], sort=False))
+        names = (
+            []
+            if table is None
+            else list(table.select_dtypes("number").columns.difference(["label", "parent"], sort=False))
+        )
         self.feature.offer([NO_COLOR, *names], self.session.desk and self.session.desk.canvas.colored_by)
 
     def measure(self) -> None:
         desk, settings, area_of = self.session.require_desk(), self.session.settings, self.area_reader()
         self.refresh()
-        own, chosen = self._candidates(), self.outlines.currentText()
+        own, chosen = self.session.own_outlines(), self.outlines.currentText()
         sources = own if chosen == ALL_LAYERS else [layer for layer in own if layer.name == chosen]
         if not chosen:
             raise InputError("There are no outlines to measure: open a label layer, or find or import some in Segment.")
         names = [layers.class_of(layer) or (canonical(layer.name) if len(sources) > 1 else None) for layer in sources]
-        readers = [layers.outlines_reader(layer, desk.canvas.image, name) for layer, name in zip(sources, names, strict=True)]
+        readers = [
+            layers.outlines_reader(layer, desk.canvas.image, name) for layer, name in zip(sources, names, strict=True)
+        ]
         for layer in sources:
             layers.align(layer, desk.canvas.image)
 
@@ -82,15 +109,23 @@ class Measure(SlidePanel):
                 parts = [read(work.slide, settings) for read in readers]
                 found = Structures.concat(parts)
                 if not found.areas.any():
-                    raise InputError("The labels are empty, so there is nothing to measure: draw, import or segment some objects.")
-                work = work.with_outlines(found.numbered() if found.objects.duplicated(["class", "label"]).any() else found)
-                desk.canvas.borrowed = {part.classes[0]: layer for part, layer in zip(parts, sources, strict=True) if len(part.classes) == 1}
+                    raise InputError(
+                        "The labels are empty, so there is nothing to measure: draw, import or segment some objects."
+                    )
+                work = work.with_outlines(
+                    found.numbered() if found.objects.duplicated(["class", "label"]).any() else found
+                )
+                desk.canvas.borrowed = {
+                    part.classes[0]: layer for part, layer in zip(parts, sources, strict=True) if len(part.classes) == 1
+                }
                 desk.has_new_outlines, desk.drawn = False, {}
             return work.measure(settings, area_of(work))
 
         def done() -> None:
             work = self.session.work
-            corrected = f", with your {len(work.corrections.outlines)} saved corrections" * bool(work.corrections.outlines)
+            corrected = f", with your {len(work.corrections.outlines)} saved corrections" * bool(
+                work.corrections.outlines
+            )
             self.say(f"Measured {len(self.session.table):,} objects at {work.slide.mpp:.4g} µm per pixel{corrected}.")
 
         self.session.change(step, done)
@@ -122,13 +157,19 @@ class Measure(SlidePanel):
         self.runner.start(lambda: tables.write_table(path, table), lambda _: self.say(f"Saved {path}."))
 
     def _ask_outlines(self) -> None:
-        if path := self.ask_path("Save the outlines", "*.geojson;;*.xml;;*.tif", True, f"{self.session.work.slide.name}.geojson"):
+        if path := self.ask_path(
+            "Save the outlines", "*.geojson;;*.xml;;*.tif", True, f"{self.session.work.slide.name}.geojson"
+        ):
             self.save_outlines(path)
 
     def save_outlines(self, path: Path) -> None:
         work, table = self.session.work, self.session.table
         output_path(path, outlines.WRITABLE, layers.file_of(self.session.canvas.image))
-        shown = [one for name, one in work.by_class.items() if (layer := self.session.canvas.layer_of(name)) is not None and layer.visible]
+        shown = [
+            one
+            for name, one in work.by_class.items()
+            if (layer := self.session.canvas.layer_of(name)) is not None and layer.visible
+        ]
         if not shown:
             raise InputError("No outlines are visible: show the layers that you want to save.")
         self.runner.start(

@@ -8,7 +8,20 @@ from typing import Any
 
 from qtpy.QtCore import QSize, Qt, QUrl
 from qtpy.QtGui import QDesktopServices
-from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QFormLayout, QHBoxLayout, QLabel, QLineEdit, QProgressBar, QPushButton, QScrollArea, QVBoxLayout, QWidget
+from qtpy.QtWidgets import (
+    QCheckBox,
+    QComboBox,
+    QFileDialog,
+    QFormLayout,
+    QHBoxLayout,
+    QLabel,
+    QLineEdit,
+    QProgressBar,
+    QPushButton,
+    QScrollArea,
+    QVBoxLayout,
+    QWidget,
+)
 from superqt import QCollapsible
 
 from nephrolens.errors import InputError
@@ -66,9 +79,14 @@ class Panel(QWidget):
         self.message = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText, visible=False)
         self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self._bar = QProgressBar(maximumHeight=18)
-        self._progress = beside(self._bar, self.button("Cancel", self._cancel, "Stop this job. What is finished is kept."))
+        self._progress = beside(
+            self._bar, self.button("Cancel", self._cancel, "Stop this job. What is finished is kept.")
+        )
         self._progress.hide()
-        content, scroller = QWidget(), QScrollArea(widgetResizable=True, horizontalScrollBarPolicy=Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        content, scroller = (
+            QWidget(),
+            QScrollArea(widgetResizable=True, horizontalScrollBarPolicy=Qt.ScrollBarPolicy.ScrollBarAlwaysOff),
+        )
         self._column = QVBoxLayout(content)
         self._column.setContentsMargins(4, 4, 8, 4)
         self._column.setSpacing(5)
@@ -169,7 +187,9 @@ class Panel(QWidget):
     def buttons(self, *each: tuple[str, Callable[[], object], str]) -> QWidget:
         return self.add(beside(*(self.button(*one) for one in each)))
 
-    def choice(self, title: str, items: Iterable[str], tip: str, handler: Callable[[], object] | None = None) -> QComboBox:
+    def choice(
+        self, title: str, items: Iterable[str], tip: str, handler: Callable[[], object] | None = None
+    ) -> QComboBox:
         box = narrow(QComboBox())
         box.addItems(list(items))
         if handler:
@@ -180,7 +200,9 @@ class Panel(QWidget):
         """A line for each of some options of an analysis."""
         return {name: self.row(title_of(name), QLineEdit(), HELP[name]) for name in names}
 
-    def path(self, title: str, tip: str, *kinds: str, saving: bool = False, handler: Callable[[], object] | None = None) -> QLineEdit:
+    def path(
+        self, title: str, tip: str, *kinds: str, saving: bool = False, handler: Callable[[], object] | None = None
+    ) -> QLineEdit:
         """A path to type or browse for. `kinds` are `FOLDER`, or patterns such as `*.csv *.xlsx`."""
         field = QLineEdit()
 
@@ -191,25 +213,40 @@ class Panel(QWidget):
 
         if handler:
             field.editingFinished.connect(self.action(handler))
-        return self.row(title, field, tip, *(self.button("Folder…" if kind == FOLDER else "File…", partial(browse, kind), tip) for kind in kinds))
+        return self.row(
+            title,
+            field,
+            tip,
+            *(self.button("Folder…" if kind == FOLDER else "File…", partial(browse, kind), tip) for kind in kinds),
+        )
 
     def ask_path(self, title: str, kind: str, saving: bool = False, name: str = "") -> Path | None:
         start = str((self.session.study.path if self.session.study else Path()) / name)
         if kind == FOLDER:
             return Path(chosen) if (chosen := QFileDialog.getExistingDirectory(self, title, start)) else None
-        chosen, pattern = (QFileDialog.getSaveFileName if saving else QFileDialog.getOpenFileName)(self, title, start, kind)
+        chosen, pattern = (QFileDialog.getSaveFileName if saving else QFileDialog.getOpenFileName)(
+            self, title, start, kind
+        )
         return Path(chosen + (pattern.split()[0][1:] if saving and not Path(chosen).suffix else "")) if chosen else None
 
     def setting(self, *names: str) -> None:
         """A control for each of some settings. All widgets show the same values."""
-        for one in sorted((one for one in fields(Settings) if one.name in names), key=lambda one: names.index(one.name)):
+        for one in sorted(
+            (one for one in fields(Settings) if one.name in names), key=lambda one: names.index(one.name)
+        ):
             name, title, store = one.name, title_of(one.name), partial(self._store, one.name)
             if one.type is bool:
                 (control := self.row(title, QCheckBox(), describe(name))).clicked.connect(store)
             elif choices := one.metadata["choices"] or NUCLEI_METHODS * (name == "nuclei"):
-                (control := self.choice(title, [""] * (one.default is None) + list(choices), describe(name))).activated.connect(store)
+                (
+                    control := self.choice(title, [""] * (one.default is None) + list(choices), describe(name))
+                ).activated.connect(store)
             else:
-                control = self.path(title, describe(name), "*") if name in FILE_SETTINGS else self.row(title, QLineEdit(), describe(name))
+                control = (
+                    self.path(title, describe(name), "*")
+                    if name in FILE_SETTINGS
+                    else self.row(title, QLineEdit(), describe(name))
+                )
                 control.textChanged.connect(store)
             self._settings[name] = control
             if isinstance(control, QComboBox):
@@ -223,7 +260,13 @@ class Panel(QWidget):
     def _show_settings(self) -> None:
         for name, control in self._settings.items():
             value = self.session.values.get(name)
-            text = ",".join(map(str, value)) if isinstance(value, list | tuple) else "as in Sub-compartments" if isinstance(value, dict) else str(value or "")
+            text = (
+                ",".join(map(str, value))
+                if isinstance(value, list | tuple)
+                else "as in Sub-compartments"
+                if isinstance(value, dict)
+                else str(value or "")
+            )
             control.blockSignals(True)
             if isinstance(control, QCheckBox):
                 control.setChecked(bool(value))

@@ -9,7 +9,16 @@ from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
 from matplotlib.figure import Figure
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, QSize, Qt, Signal
 from qtpy.QtGui import QIcon, QImage, QPixmap
-from qtpy.QtWidgets import QAbstractItemView, QComboBox, QListView, QListWidget, QListWidgetItem, QTableView, QVBoxLayout, QWidget
+from qtpy.QtWidgets import (
+    QAbstractItemView,
+    QComboBox,
+    QListView,
+    QListWidget,
+    QListWidgetItem,
+    QTableView,
+    QVBoxLayout,
+    QWidget,
+)
 from superqt import QSearchableComboBox
 
 from nephrolens.features.sets import meaning_of, titled
@@ -68,7 +77,11 @@ class _Rows(QAbstractTableModel):
         return self.table.shape[1]
 
     def data(self, index: QModelIndex, role: int = Qt.ItemDataRole.DisplayRole) -> str | None:
-        return shown(self.table.iat[self.order[index.row()], index.column()]) if role == Qt.ItemDataRole.DisplayRole else None
+        return (
+            shown(self.table.iat[self.order[index.row()], index.column()])
+            if role == Qt.ItemDataRole.DisplayRole
+            else None
+        )
 
     def headerData(self, section: int, orientation: Any, role: int = Qt.ItemDataRole.DisplayRole) -> str | None:
         if orientation != Qt.Orientation.Horizontal or section >= self.table.shape[1]:
@@ -80,7 +93,9 @@ class _Rows(QAbstractTableModel):
         if 0 <= column < self.table.shape[1]:
             self.beginResetModel()
             values = self.table.iloc[:, column].reset_index(drop=True)
-            self.order = values.sort_values(ascending=order == Qt.SortOrder.AscendingOrder, kind="stable").index.to_numpy()
+            self.order = values.sort_values(
+                ascending=order == Qt.SortOrder.AscendingOrder, kind="stable"
+            ).index.to_numpy()
             self.endResetModel()
 
 

@@ -27,19 +27,30 @@ MAP = "patterns"
 
 
 class Patterns(Panel):
-    about = "Sort a cohort's tissue into recurring patterns (CluSA), name them, and see whether they predict an outcome."
+    about = (
+        "Sort a cohort's tissue into recurring patterns (CluSA), name them, and see whether they predict an outcome."
+    )
 
     def build(self) -> None:
-        self.source = self.path("Slides", "A sample sheet, a folder of slides, or a study.", patterns_of(tables.READABLE), FOLDER)
+        self.source = self.path(
+            "Slides", "A sample sheet, a folder of slides, or a study.", patterns_of(tables.READABLE), FOLDER
+        )
         self.source.setPlaceholderText("the open study")
         self.out = self.path("Results folder", "Choose an earlier one to reopen it.", FOLDER, handler=self.load)
         self.embedding = self.choice("Embedding", EMBEDDINGS, HELP["embedding"])
         self.lines = self.options("outcome")
         self.fold()
-        self.numbers = self.options("cutoff", "count") | {"mpp": self.row("Pixel size", QLineEdit(), "In µm, for slides that don't state it.")}
-        self.lines |= self.options("baseline", "covariates") | {name: self.path(name.capitalize(), HELP[name], FOLDER) for name in ("saved", "weights")}
+        self.numbers = self.options("cutoff", "count") | {
+            "mpp": self.row("Pixel size", QLineEdit(), "In µm, for slides that don't state it.")
+        }
+        self.lines |= self.options("baseline", "covariates") | {
+            name: self.path(name.capitalize(), HELP[name], FOLDER) for name in ("saved", "weights")
+        }
         self.setting("measure_at", "region", "stain")
-        self.buttons(("Find patterns", self.find, "Descriptions of patches are kept, so a second run is quick."), ("Open report", lambda: self.open_report(required(self.out, "the results folder")), "In your browser."))
+        self.buttons(
+            ("Find patterns", self.find, "Descriptions of patches are kept, so a second run is quick."),
+            ("Open report", lambda: self.open_report(required(self.out, "the results folder")), "In your browser."),
+        )
         self.slide = self.choice("Map of", [], "The slide to show, under its patterns.", self.show_map)
         self.pattern = self.choice("Pattern", [], "Its typical patches are shown below.", self._show_pattern)
         self.name = self.row("Its name", QLineEdit(), "Saved with the patterns, and used wherever they are applied.")
@@ -56,9 +67,15 @@ class Patterns(Panel):
             self.load(show=False)
 
     def find(self) -> None:
-        source = text_of(self.source) or (self.session.study and self.session.study.path) or required(self.source, "the slides")
+        source = (
+            text_of(self.source)
+            or (self.session.study and self.session.study.path)
+            or required(self.source, "the slides")
+        )
         out, settings = required(self.out, "a results folder"), self.session.settings
-        options: dict[str, Any] = chosen_options(self.lines) | {name: number(line, name) for name, line in self.numbers.items()}
+        options: dict[str, Any] = chosen_options(self.lines) | {
+            name: number(line, name) for name, line in self.numbers.items()
+        }
         options |= {"embedding": self.embedding.currentText(), "count": options["count"] and int(options["count"])}
         self.runner.start(lambda: patterns(source, out, settings=settings, **options), lambda _: self.load())
 
@@ -87,7 +104,10 @@ class Patterns(Panel):
 
     def _show_pattern(self) -> None:
         assert self.model
-        place, shares = max(self.pattern.currentIndex(), 0) % len(self.model.names), self.patches["pattern"].value_counts(normalize=True)
+        place, shares = (
+            max(self.pattern.currentIndex(), 0) % len(self.model.names),
+            self.patches["pattern"].value_counts(normalize=True),
+        )
         titles = [f"{k}. {name} ({shares.get(k, 0):.0%})" for k, name in enumerate(self.model.names, 1)]
         refill(self.pattern, titles, titles[place])
         self.name.setText(self.model.names[place])
@@ -106,7 +126,8 @@ class Patterns(Panel):
             self._show_pattern()
 
     def show_map(self) -> None:
-        assert (model := self.model)
+        model = self.model
+        assert model
         name = self.slide.currentText()
         path, own = Path(model.slides[name][0]), self.patches[self.patches["slide"] == name]
 
@@ -120,8 +141,20 @@ class Patterns(Panel):
                 self.session.close_slides(self._image)
                 self._image = self.session.viewer.add_layer(Image(data, **style))
                 self.session.viewer.reset_view()
-            colors = {None: "transparent", **{k: np.divide(pattern_color(k), 255) for k in range(1, len(model.names) + 1)}}
+            colors = {
+                None: "transparent",
+                **{k: np.divide(pattern_color(k), 255) for k in range(1, len(model.names) + 1)},
+            }
             features = pd.DataFrame({"index": range(len(model.names) + 1), "pattern": ["no tissue", *model.names]})
-            self.session.canvas.put(MAP, Labels, numbers, step=step, name=MAP, colormap=DirectLabelColormap(color_dict=colors), features=features, opacity=0.5).editable = False
+            self.session.canvas.put(
+                MAP,
+                Labels,
+                numbers,
+                step=step,
+                name=MAP,
+                colormap=DirectLabelColormap(color_dict=colors),
+                features=features,
+                opacity=0.5,
+            ).editable = False
 
         self.runner.start(job, done)

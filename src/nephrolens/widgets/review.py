@@ -34,9 +34,16 @@ class Review(Panel):
         self._verdicts: list[tuple[int, str]] = []
         self._slide: object = None
         self.kind = self.choice("Class", [], "The objects to review.", self.start)
-        self.blind = self.row("Blind", QCheckBox("hide names and groups"), "The slide loses its name, and Next slide goes in random order.")
+        self.blind = self.row(
+            "Blind",
+            QCheckBox("hide names and groups"),
+            "The slide loses its name, and Next slide goes in random order.",
+        )
         self.blind.toggled.connect(self.action(self._set_blind))
-        self.buttons(("Start", self.start, "Begin with the objects that have no verdict yet."), ("Next slide", self.next_slide, "Go on to another slide of the study."))
+        self.buttons(
+            ("Start", self.start, "Begin with the objects that have no verdict yet."),
+            ("Next slide", self.next_slide, "Go on to another slide of the study."),
+        )
         self.position = self.add(QLabel(wordWrap=True))
         keys = {
             "Left": ("Back (←)", partial(self.move_by, -1), "The object before."),
@@ -52,7 +59,9 @@ class Review(Panel):
         for shortcut, (_, handler, _) in zip(self._shortcuts, keys.values(), strict=True):
             shortcut.activated.connect(self.action(handler))
             shortcut.setEnabled(False)
-        self.other = self.choice("As class", KNOWN_CLASSES, "The class for Reclassify, and for what you draw. Type any name.")
+        self.other = self.choice(
+            "As class", KNOWN_CLASSES, "The class for Reclassify, and for what you draw. Type any name."
+        )
         self.other.setEditable(True)
         self.buttons(
             ("Reclassify", self.reclassify, "Give this object the class above."),
@@ -68,7 +77,12 @@ class Review(Panel):
 
     def _on_work(self) -> None:
         desk = self.session.desk
-        refill(self.kind, [name for name in desk.work.by_class if name in (*desk.work.structures.classes, "nucleus")] if desk and desk.work else [])
+        refill(
+            self.kind,
+            [name for name in desk.work.by_class if name in (*desk.work.structures.classes, "nucleus")]
+            if desk and desk.work
+            else [],
+        )
         if desk is not self._slide:
             self._slide, self._queue = desk, None
             self.gallery.display({})
@@ -78,7 +92,9 @@ class Review(Panel):
 
     def start(self) -> None:
         if (objects := self.session.work.by_class.get(self.kind.currentText())) is None:
-            raise InputError("There is nothing to review yet: find or import outlines in Segment, or draw and add some.")
+            raise InputError(
+                "There is nothing to review yet: find or import outlines in Segment, or draw and add some."
+            )
         keys = objects.objects.reindex(columns=["reviewed", "confidence"]).fillna(0)
         self._queue = objects.take(np.lexsort((keys["confidence"], keys["reviewed"])))
         self._verdicts, self._page = [], -1
@@ -99,7 +115,8 @@ class Review(Panel):
 
     def go_to(self, place: int, look: bool = True) -> None:
         self._current()
-        assert (queue := self._queue)
+        queue = self._queue
+        assert queue
         self._place = place = int(np.clip(place, 0, len(queue) - 1))
         box, about = Box(*queue.boxes[place].tolist()), queue.objects.iloc[place].dropna()
         self.session.canvas.highlight(box)
@@ -167,7 +184,15 @@ class Review(Panel):
 
     def reclassify(self) -> None:
         name = self._other_class()
-        self._judge(name, lambda corrections, one: corrections.change(one, Structures(one.objects[["label"]], one.runs, one.offsets, one.shape).assign(**{"class": name, "label": 0})))
+        self._judge(
+            name,
+            lambda corrections, one: corrections.change(
+                one,
+                Structures(one.objects[["label"]], one.runs, one.offsets, one.shape).assign(
+                    **{"class": name, "label": 0}
+                ),
+            ),
+        )
 
     def draw(self) -> None:
         layer = self.session.canvas.put(DRAWING, Shapes, None, ndim=2, name=DRAWING)

@@ -34,19 +34,34 @@ class Score(TablePanel):
         self.out = self.path("Score folder", "Fit writes the formula and its report here, and Apply reads it.", FOLDER)
         self.fold()
         self.lines = self.options("object_class", "upper_from", "features", "exclude", "region")
-        self.buttons(("Fit", self.fit, "On two thirds of the subjects; the rest validate it."), ("Open report", lambda: self.open_report(required(self.out, "the score folder")), "In your browser."))
+        self.buttons(
+            ("Fit", self.fit, "On two thirds of the subjects; the rest validate it."),
+            ("Open report", lambda: self.open_report(required(self.out, "the score folder")), "In your browser."),
+        )
         self.plot = self.choice("Figure", [], "The figures of the fit.", self._draw)
         self.figure = self.add(FigureView(230), 1)
-        self.slides = self.path("New slides", "An image, a folder, a sheet or a study.", patterns_of([*slides.SUFFIXES, *tables.READABLE]), FOLDER)
+        self.slides = self.path(
+            "New slides",
+            "An image, a folder, a sheet or a study.",
+            patterns_of([*slides.SUFFIXES, *tables.READABLE]),
+            FOLDER,
+        )
         self.slides.setPlaceholderText("the open slide")
-        self.buttons(("Apply", self.apply, "Find the glomeruli where there are none, measure them, and grade."), ("Save grades…", self._save, "As CSV."))
+        self.buttons(
+            ("Apply", self.apply, "Find the glomeruli where there are none, measure them, and grade."),
+            ("Save grades…", self._save, "As CSV."),
+        )
         self.table = self.add(TableView(90))
         self.fitted: Fit | None = None
         self.scores: pd.DataFrame | None = None
 
     def on_table(self, source: Source) -> None:
         names = label_columns(source)
-        refill(self.grade, names, self.grade.currentText() or next((name for name in names if "grade" in name.lower()), None))
+        refill(
+            self.grade,
+            names,
+            self.grade.currentText() or next((name for name in names if "grade" in name.lower()), None),
+        )
         if source.study and not text_of(self.out):
             self.out.setText(str(source.study.path / "score"))
 
@@ -83,11 +98,22 @@ class Score(TablePanel):
 
         def step(work: Work) -> Work:
             if (name := formula.object_class) not in work.structures.classes:
-                work = work.with_outlines(finding.find(work.slide, Settings(model=settings.model, classes=[name])), [name])
+                work = work.with_outlines(
+                    finding.find(work.slide, Settings(model=settings.model, classes=[name])), [name]
+                )
             with TemporaryDirectory() as scratch:
-                files = {"slide": path, "structures": write_structures(Path(scratch) / "outlines.parquet", work.structures, None)}
-                files |= {"regions": write_structures(Path(scratch) / "regions.parquet", work.regions, None)} if work.regions else {}
-                results.append(score_apply(formula, [Entry(work.slide.name, files, work.slide.mpp)], scratch, stain=settings.stain))
+                files = {
+                    "slide": path,
+                    "structures": write_structures(Path(scratch) / "outlines.parquet", work.structures, None),
+                }
+                files |= (
+                    {"regions": write_structures(Path(scratch) / "regions.parquet", work.regions, None)}
+                    if work.regions
+                    else {}
+                )
+                results.append(
+                    score_apply(formula, [Entry(work.slide.name, files, work.slide.mpp)], scratch, stain=settings.stain)
+                )
                 results.append(tables.read_table(Path(scratch) / CONTRIBUTIONS, ["class", "label"]))
             return work
 

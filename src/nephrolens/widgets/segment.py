@@ -12,6 +12,7 @@ from nephrolens.io import outlines
 from nephrolens.options import Settings
 from nephrolens.progress import notify
 from nephrolens.segmentation.gabor import WORKING_CROP
+from nephrolens.segmentation.nuclei import is_method
 from nephrolens.structures import Structures
 from nephrolens.study.work import Work
 from nephrolens.tiling import Box
@@ -38,7 +39,12 @@ class _Finding(SlidePanel):
             notify(f"{len(found):,} in the preview.")
             return found.render(coarse, np.arange(1, len(found) + 1), step)
 
-        self.runner.start(job, lambda labels: self.show_preview(Labels, labels, name="preview", box=coarse.scaled((step, step)), step=step, opacity=0.5))
+        self.runner.start(
+            job,
+            lambda labels: self.show_preview(
+                Labels, labels, name="preview", box=coarse.scaled((step, step)), step=step, opacity=0.5
+            ),
+        )
 
 
 class Segment(_Finding):
@@ -48,12 +54,27 @@ class Segment(_Finding):
         self.image_rows()
         self.setting("method", "classes")
         self.live_row(self.preview)
-        self.by_click = self.row("Add by click", QCheckBox("outline the glomerulus that I click"), "Uses the Gabor method, at the size of the species.")
+        self.by_click = self.row(
+            "Add by click",
+            QCheckBox("outline the glomerulus that I click"),
+            "Uses the Gabor method, at the size of the species.",
+        )
         self.fold()
         self.setting("model", "species", "cropped", "class_name", "class_map", "instances", "outline_scale")
-        self.row("", self.button("Show the Gabor method's steps", self.show_steps, ""), "Adds its intermediate images for the middle of the view.")
-        self.row("", self.button("Forget outlines and nuclei", self._forget, ""), "Drops what was found or imported here. Corrections and regions stay.")
-        self.buttons(("Segment", self.segment, "Find the structures. Your corrections still apply."), ("Import outlines…", self._ask_import, "Outlines or a label image of this slide."))
+        self.row(
+            "",
+            self.button("Show the Gabor method's steps", self.show_steps, ""),
+            "Adds its intermediate images for the middle of the view.",
+        )
+        self.row(
+            "",
+            self.button("Forget outlines and nuclei", self._forget, ""),
+            "Drops what was found or imported here. Corrections and regions stay.",
+        )
+        self.buttons(
+            ("Segment", self.segment, "Find the structures. Your corrections still apply."),
+            ("Import outlines…", self._ask_import, "Outlines or a label image of this slide."),
+        )
         self.session.clicked.connect(self._on_click)
         self.refresh()
 
@@ -68,7 +89,12 @@ class Segment(_Finding):
             area = area_of(work)
             classes = [name for names in finding.models_for(settings).values() for name in names] or ["glomerulus"]
             work = work.with_outlines(self.find(work, settings, area), classes, area)
-            notify(finding.in_words(work.structures, finding.summarise(work.slide, work.structures, work.regions, [area] if area else [])))
+            notify(
+                finding.in_words(
+                    work.structures,
+                    finding.summarise(work.slide, work.structures, work.regions, [area] if area else []),
+                )
+            )
             return work
 
         self.session.require_desk().has_new_outlines = True
@@ -107,7 +133,12 @@ class Segment(_Finding):
         self.session.correct(verdict)
 
     def show_steps(self) -> None:
-        work, settings, view, canvas = self.session.work, self.session.settings, self.view(self.preview_um), self.session.canvas
+        work, settings, view, canvas = (
+            self.session.work,
+            self.session.settings,
+            self.view(self.preview_um),
+            self.session.canvas,
+        )
 
         def job() -> list[tuple[str, np.ndarray, Box, np.ndarray]]:
             finder = finding.gabor_finder(work.slide, settings)
@@ -115,11 +146,23 @@ class Segment(_Finding):
             window = view.scaled(1 / step).clipped(Box.of(finder.working.shape))
             crop, maps = finder.evidence_at(np.reshape(window, (2, 2)).mean(axis=0))
             steps = [(name, picture, window.scaled(step), step) for name, picture in finder.heat(window).items()]
-            return steps + [(f"centre: {name}", picture, crop.scaled(step), step * WORKING_CROP / len(picture)) for name, picture in maps.items()]
+            return steps + [
+                (f"centre: {name}", picture, crop.scaled(step), step * WORKING_CROP / len(picture))
+                for name, picture in maps.items()
+            ]
 
         def show(steps: list[tuple[str, np.ndarray, Box, np.ndarray]]) -> None:
             for name, picture, box, step in steps if canvas.image in self.session.viewer.layers else ():
-                canvas.put(("step", name), Image, picture.astype(np.float32), box=box, step=step, name=name, colormap="magma", visible=name == "hot spots")
+                canvas.put(
+                    ("step", name),
+                    Image,
+                    picture.astype(np.float32),
+                    box=box,
+                    step=step,
+                    name=name,
+                    colormap="magma",
+                    visible=name == "hot spots",
+                )
 
         self.runner.start(job, show)
 
@@ -132,10 +175,14 @@ class Nuclei(_Finding):
         self.image_rows()
         self.setting("nuclei", "stain")
         self.live_row(self.preview)
-        self.buttons(("Find nuclei", self.find_nuclei, "Each gets its size, shape, texture and the structure that holds it."))
+        self.buttons(
+            ("Find nuclei", self.find_nuclei, "Each gets its size, shape, texture and the structure that holds it.")
+        )
         self.refresh()
 
     def find(self, work: Work, settings: Settings, area: Structures | None) -> Structures:
+        if not is_method(settings.nuclei):
+            return outlines.read_structures(settings.nuclei, work.slide, Settings(class_name="nucleus"))
         return finding.find_nuclei(work.slide, settings, area)
 
     def find_nuclei(self) -> None:
@@ -150,7 +197,10 @@ class Nuclei(_Finding):
                 table = nuclei_table(work.slide, found, work.structures, settings)
                 found = found.assign(**table.filter(regex="^(parent|nucleus_)"))
             elif found:
-                notify(f"Above {MAX_DESCRIBED_NUCLEI:,} they get no features of their own here: choose a region, or use `nephrolens nuclei --table`.")
+                notify(
+                    f"Above {MAX_DESCRIBED_NUCLEI:,} they get no features of their own here: choose a region, "
+                    "or use `nephrolens nuclei --table`."
+                )
             return work.with_nuclei(found, area)
 
         self.session.change(step)

@@ -68,7 +68,12 @@ class Session(QObject):
         self._timers["view"].timeout.connect(self.view_moved)
         self._timers["regions"].timeout.connect(lambda: self.runner.guarded(self._save_regions))
         camera, events = viewer.scene.camera.events, viewer.layers.events
-        self._links = [(camera.center, self._on_camera), (camera.zoom, self._on_camera), (events.inserted, self._on_layers), (events.removed, self._on_layers)]
+        self._links = [
+            (camera.center, self._on_camera),
+            (camera.zoom, self._on_camera),
+            (events.inserted, self._on_layers),
+            (events.removed, self._on_layers),
+        ]
         for event, callback in self._links:
             event.connect(callback)
         viewer.mouse_drag_callbacks.append(self._on_mouse)
@@ -121,6 +126,11 @@ class Session(QObject):
     def images(self) -> list[Any]:
         return [layer for layer in self.viewer.layers if layers.is_slide(layer)]
 
+    def own_outlines(self) -> list[Any]:
+        """The user's layers that could be outlines."""
+        image = self.desk and self.desk.canvas.image
+        return [layer for layer in self.viewer.layers if layers.holds_outlines(layer) and layer is not image]
+
     def _on_camera(self, _event: object) -> None:
         self._timers["view"].start()
 
@@ -132,7 +142,7 @@ class Session(QObject):
             self.desks.remove(desk)
             self.runner.post(desk.canvas.clear)  # not while napari goes through the layers to delete them
         if self.desk not in self.desks or (layer in self.images() and layer.rgb):
-            self.choose(max(reversed(self.images()), key=lambda image: image.rgb, default=None))
+            self.choose(layers.obvious_image(self.images()))
         self.layers_changed.emit()
 
     def choose(self, image: Any) -> None:
@@ -157,7 +167,9 @@ class Session(QObject):
             self.change(opened, self._show_regions, is_first=True)
         self.work_changed.emit()
 
-    def change(self, step: Callable[[Any], Work], then: Callable[[], object] | None = None, *, is_first: bool = False) -> None:
+    def change(
+        self, step: Callable[[Any], Work], then: Callable[[], object] | None = None, *, is_first: bool = False
+    ) -> None:
         """Queue a change of the work. Changes run in turn, each on what the one before left, and are then shown."""
         own = self.require_desk()
 
@@ -168,7 +180,10 @@ class Session(QObject):
             table, views = work.measured.table if work.measured else None, {}
             for name, structures in work.by_class.items():
                 drawn = layers.label_pyramid(structures) if own.drawn.get(name) is not structures else None
-                views[name] = drawn, layers.features_of(structures, None if table is None else table[table["class"] == name])
+                views[name] = (
+                    drawn,
+                    layers.features_of(structures, None if table is None else table[table["class"] == name]),
+                )
             own.drawn = dict(work.by_class)
             return work, views
 
@@ -202,11 +217,19 @@ class Session(QObject):
         canvas, by_class, rows = self.canvas, self.work.by_class, self.table if table is None else table
         if rows is None or name not in rows:
             raise InputError(f"This slide has no {name} yet: measure it first.")
-        shown = [one for one in classes or by_class if one in by_class and (classes or (layer := canvas.layer_of(one)) is None or layer.visible)]
+        shown = [
+            one
+            for one in classes or by_class
+            if one in by_class and (classes or (layer := canvas.layer_of(one)) is None or layer.visible)
+        ]
 
         def job() -> tuple[dict[str, Any], np.ndarray]:
             structures = Structures.concat([Structures.empty(self.work.slide.shape), *(by_class[one] for one in shown)])
-            values = structures.objects[["class", "label"]].merge(rows[["class", "label"]].assign(value=rows[name]), how="left")["value"].to_numpy(float, na_value=np.nan)
+            values = (
+                structures.objects[["class", "label"]]
+                .merge(rows[["class", "label"]].assign(value=rows[name]), how="left")["value"]
+                .to_numpy(float, na_value=np.nan)
+            )
             return layers.value_pyramid(structures, values), values
 
         self.runner.start(job, lambda result: canvas.image in self.viewer.layers and canvas.color(*result, name))
@@ -233,7 +256,9 @@ class Session(QObject):
         hits = []
         for name, structures in self.work.by_class.items():
             layer = self.canvas.layer_of(name)
-            if (layer is None or layer.visible or self.canvas.colored_by) and (near := structures.take(structures.query(Box.around(*point, 3)))):
+            if (layer is None or layer.visible or self.canvas.colored_by) and (
+                near := structures.take(structures.query(Box.around(*point, 3)))
+            ):
                 hits += [(near.areas[k], name, int(near.labels[k])) for k in near.locate(point[None]) if k >= 0]
         self.select(*min(hits)[1:]) if hits else self.canvas.remove(SELECTED)
         self.clicked.emit(point)
@@ -251,12 +276,15 @@ class Session(QObject):
         self._timers["regions"].start()
 
     def _show_regions(self) -> None:
-        for name in (drawn := self.work.drawn_regions) and drawn.classes or ():
+        for name in ((drawn := self.work.drawn_regions) and drawn.classes) or ():
             self._region_layer(name, drawn.of_class(name))
 
     def _save_regions(self) -> None:
         """A region whose layer was deleted stays: it goes when its shapes are deleted."""
-        readers = {name: layers.outlines_reader(layer, self.canvas.image, name) for name, layer in self.canvas.roles(REGION).items()}
+        readers = {
+            name: layers.outlines_reader(layer, self.canvas.image, name)
+            for name, layer in self.canvas.roles(REGION).items()
+        }
 
         def step(work: Work) -> Work:
             old = work.drawn_regions or Structures.empty(work.slide.shape)
@@ -272,7 +300,9 @@ class Session(QObject):
 
     def close_slides(self, image: Any = None) -> None:
         """Take away the study's slide, and an `image`, with their layers."""
-        for desk in [one for one in self.desks if STUDY_SLIDE in one.canvas.image.metadata or one.canvas.image is image]:
+        for desk in [
+            one for one in self.desks if STUDY_SLIDE in one.canvas.image.metadata or one.canvas.image is image
+        ]:
             desk.canvas.clear()
             self.viewer.layers.remove(desk.canvas.image)
 

@@ -29,7 +29,11 @@ class SlidePanel(Panel):
         self.pixel_size.editingFinished.connect(self.action(self._use_pixel_size))
         self.scope = self.choice("Where", [], "Objects count where their centres are.") if with_scope else None
         if self.scope is not None:
-            self.row("", self.button("Draw a region…", self._draw_region, ""), "Draw cortex, medulla, a part to exclude, or any other named region.")
+            self.row(
+                "",
+                self.button("Draw a region…", self._draw_region, ""),
+                "Draw cortex, medulla, a part to exclude, or any other named region.",
+            )
         self._shown_size = ""
         self.session.work_changed.connect(self.refresh)
         self.session.layers_changed.connect(self.refresh)
@@ -52,7 +56,9 @@ class SlidePanel(Panel):
             refill(self.scope, [WHOLE, VISIBLE, *regions, *shapes])
 
     def _shapes(self) -> list[Any]:
-        return [layer for layer in self.session.viewer.layers if isinstance(layer, Shapes) and layers.holds_outlines(layer)]
+        return [
+            layer for layer in self.session.viewer.layers if isinstance(layer, Shapes) and layers.holds_outlines(layer)
+        ]
 
     def _choose_image(self) -> None:
         self.session.choose(self.session.images()[self.image.currentIndex()])
@@ -93,7 +99,9 @@ class SlidePanel(Panel):
     def live_row(self, preview: Callable[[], None], title: str = "Preview") -> None:
         """A box that, while ticked, has `preview` run again whenever the view or a setting changes."""
         self._preview = preview
-        self.live = self.row(title, QCheckBox("follow the view"), "Shows the result in the middle of the view, and keeps nothing.")
+        self.live = self.row(
+            title, QCheckBox("follow the view"), "Shows the result in the middle of the view, and keeps nothing."
+        )
         self.live.toggled.connect(self.update_preview)
         self.session.view_moved.connect(self.update_preview)
         self.session.settings_changed.connect(self.update_preview)

@@ -25,24 +25,44 @@ def _recent_file() -> Path:
 
 
 class Study(Panel):
-    about = "Choose a folder of slides or a sample sheet, fill in subjects and groups, and run. Double-click a slide to see it."
+    about = (
+        "Choose a folder of slides or a sample sheet, fill in subjects and groups, and run. "
+        "Double-click a slide to see it."
+    )
 
     def build(self) -> None:
-        self.source = self.path("Slides", "A sample sheet, a folder of slides, or a study to reopen.", patterns_of(tables.READABLE), FOLDER, handler=self.load)
+        self.source = self.path(
+            "Slides",
+            "A sample sheet, a folder of slides, or a study to reopen.",
+            patterns_of(tables.READABLE),
+            FOLDER,
+            handler=self.load,
+        )
         self.out = self.path("Results folder", "The study folder. A run that was cut short goes on in it.", FOLDER)
         self.setting("stain", "features")
         self.fold()
-        self.setting("classes", "method", "model", "species", "cropped", "class_name", "class_map", "instances", "outline_scale")
+        self.setting(
+            "classes", "method", "model", "species", "cropped", "class_name", "class_map", "instances", "outline_scale"
+        )
         self.setting("nuclei", "region", "measure_at", "normalise", "stain_vectors", "colors", "subcompartments")
         self.lines = self.options("control", "design", "scheduler")
-        self.row("", self.button("Save settings…", self._save_settings, ""), "All widgets' settings, as a file that `nephrolens run --settings` repeats.", self.button("Load…", self._load_settings, "Use saved settings."))
+        self.row(
+            "",
+            self.button("Save settings…", self._save_settings, ""),
+            "All widgets' settings, as a file that `nephrolens run --settings` repeats.",
+            self.button("Load…", self._load_settings, "Use saved settings."),
+        )
         self.sheet = self.add(QTableWidget(minimumHeight=190), 1)
         self.sheet.verticalHeader().hide()
         self.sheet.verticalHeader().setDefaultSectionSize(20)
         self.sheet.cellDoubleClicked.connect(self.action(self._on_cell, 2))
         self.buttons(
             ("Run", self.run, "Find, measure and compare. Only what is new or has changed is done again."),
-            ("Open report", lambda: self.open_report(self.session.study and self.session.study.path), "In your browser."),
+            (
+                "Open report",
+                lambda: self.open_report(self.session.study and self.session.study.path),
+                "In your browser.",
+            ),
             ("Last study", self._open_last, "Reopen the study that was open before."),
         )
         self._folder, self._loaded = Path(), ""
@@ -62,7 +82,9 @@ class Study(Panel):
             self.out.setText(str(self._folder / "nephrolens-study"))
             self._fill(table)
 
-        self.runner.start(lambda: sheet.sheet_of_folder(path) if path.is_dir() else tables.read_table(path, ["slide"]), done)
+        self.runner.start(
+            lambda: sheet.sheet_of_folder(path) if path.is_dir() else tables.read_table(path, ["slide"]), done
+        )
 
     def _fill(self, table: pd.DataFrame) -> None:
         table = table.reindex(columns=list(dict.fromkeys([*ALWAYS_SHOWN, *table.columns])))
@@ -77,7 +99,10 @@ class Study(Panel):
 
     def _table(self) -> pd.DataFrame:
         columns, rows = range(self.sheet.columnCount()), range(self.sheet.rowCount())
-        cells = {self.sheet.horizontalHeaderItem(j).text(): [self.sheet.item(i, j).text() or None for i in rows] for j in columns}
+        cells = {
+            self.sheet.horizontalHeaderItem(j).text(): [self.sheet.item(i, j).text() or None for i in rows]
+            for j in columns
+        }
         if not rows:
             raise InputError("There are no slides yet: choose a folder of them, or a sample sheet.")
         return tables.tidied(pd.DataFrame(cells, dtype="str").dropna(axis=1, how="all"), ["slide"], "The sheet", ",")

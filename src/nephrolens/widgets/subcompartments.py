@@ -15,7 +15,17 @@ from nephrolens.errors import InputError
 from nephrolens.features.family import Batch
 from nephrolens.features.histolens.anatomy import FRAME, anatomy_of
 from nephrolens.pipeline import rules_of
-from nephrolens.segmentation.subcompartments import CHANNELS, CODES, FOUND, LUMEN, NUCLEI, PAS, Rules, read_rules, write_rules
+from nephrolens.segmentation.subcompartments import (
+    CHANNELS,
+    CODES,
+    FOUND,
+    LUMEN,
+    NUCLEI,
+    PAS,
+    Rules,
+    read_rules,
+    write_rules,
+)
 from nephrolens.structures import Structures
 from nephrolens.tiling import Box
 from nephrolens.widgets.parts import narrow, refill
@@ -27,7 +37,10 @@ AUTOMATIC = -1
 
 
 class SubCompartments(SlidePanel):
-    about = "The HistoLens features divide each structure into nuclei (blue), PAS-positive matter (green) and luminal space (yellow)."
+    about = (
+        "The HistoLens features divide each structure into nuclei (blue), "
+        "PAS-positive matter (green) and luminal space (yellow)."
+    )
 
     def build(self) -> None:
         self._place, self._rules = 0, Rules()
@@ -36,25 +49,58 @@ class SubCompartments(SlidePanel):
         self.live_row(self.preview)
         self.live.setText("on the chosen structure")
         self.session.view_moved.disconnect(self.update_preview)
-        self.buttons(("Previous", partial(self.move_by, -1), "The structure before."), ("Next", partial(self.move_by, 1), "The next structure."))
+        self.buttons(
+            ("Previous", partial(self.move_by, -1), "The structure before."),
+            ("Next", partial(self.move_by, 1), "The next structure."),
+        )
         self.controls: dict[str, dict[str, Any]] = {}
         for name, title in TITLES.items():
-            channel, threshold = narrow(QComboBox()), QSpinBox(minimum=AUTOMATIC, maximum=255, specialValueText="auto", toolTip="The threshold, from 0 to 255. auto is Otsu's, in each structure.")
+            channel, threshold = (
+                narrow(QComboBox()),
+                QSpinBox(
+                    minimum=AUTOMATIC,
+                    maximum=255,
+                    specialValueText="auto",
+                    toolTip="The threshold, from 0 to 255. auto is Otsu's, in each structure.",
+                ),
+            )
             channel.addItems([*CHANNELS, *[FOUND] * (name == "nuclei")])
-            self.row(title, channel, "The stain or colour channel. For nuclei, `found` takes those of the nuclei method.", threshold)
+            self.row(
+                title,
+                channel,
+                "The stain or colour channel. For nuclei, `found` takes those of the nuclei method.",
+                threshold,
+            )
             self.controls[name] = {"channel": channel, "threshold": threshold}
         self.fold()
         for name, title in TITLES.items():
-            least, below = QDoubleSpinBox(maximum=1e4, suffix=" µm²"), QCheckBox("below", toolTip="Take the pixels below the threshold.")
+            least, below = (
+                QDoubleSpinBox(maximum=1e4, suffix=" µm²"),
+                QCheckBox("below", toolTip="Take the pixels below the threshold."),
+            )
             self.row(title, least, "Smaller pieces are dropped.", below)
             self.controls[name] |= {"min_area_um2": least, "below": below}
         self.split = self.row("Split nuclei", QCheckBox(), "Divide nuclei that touch.")
-        self.order = self.choice("Order", [", ".join(one) for one in permutations(CODES)], "They claim pixels in this order, and the last takes what is left.")
+        self.order = self.choice(
+            "Order",
+            [", ".join(one) for one in permutations(CODES)],
+            "They claim pixels in this order, and the last takes what is left.",
+        )
         self.setting("subcompartments", "stain")
-        self.buttons(("Save rules…", self._ask_save, "As a file for --subcompartments."), ("Load…", self._ask_load, "Use saved rules."), ("Defaults", partial(self.use, Rules()), "Go back to the default rules."))
+        self.buttons(
+            ("Save rules…", self._ask_save, "As a file for --subcompartments."),
+            ("Load…", self._ask_load, "Use saved rules."),
+            ("Defaults", partial(self.use, Rules()), "Go back to the default rules."),
+        )
         self._show_rules(self._rules)
         for control in (self.split, self.order, *(one for own in self.controls.values() for one in own.values())):
-            signal = control.toggled if isinstance(control, QCheckBox) else control.currentIndexChanged if isinstance(control, QComboBox) else control.valueChanged
+            signal = (
+                control.toggled
+                if isinstance(control, QCheckBox)
+                else control.currentIndexChanged
+                if isinstance(control, QComboBox)
+                else control.valueChanged
+            )
             signal.connect(self.action(self._on_edit))
         self.session.selected.connect(self._on_selected)
         self.session.study_changed.connect(self.action(self._follow_study))
@@ -121,19 +167,39 @@ class SubCompartments(SlidePanel):
 
     def preview(self) -> None:
         work, objects = self.session.work, self._objects()
-        one, settings = objects.take(np.array([self._place % len(objects)])), replace(self.session.settings, features="histolens")
+        one, settings = (
+            objects.take(np.array([self._place % len(objects)])),
+            replace(self.session.settings, features="histolens"),
+        )
 
         def job() -> np.ndarray:
             area = Structures.from_box(one.bounds(), "view", work.slide.shape)
             ready = work.measurement(settings, [area], classes=one.classes, stain=work.measured and work.measured.stain)
-            own = ready.structures.take(ready.structures.is_class(*one.classes) & (ready.structures.labels == one.labels[0]))
-            anatomy = anatomy_of(Batch(own, own.bounds(), ready.slide, ready.protocol, ready.nuclei), 0) if own.areas.any() else None
+            own = ready.structures.take(
+                ready.structures.is_class(*one.classes) & (ready.structures.labels == one.labels[0])
+            )
+            anatomy = (
+                anatomy_of(Batch(own, own.bounds(), ready.slide, ready.protocol, ready.nuclei), 0)
+                if own.areas.any()
+                else None
+            )
             return anatomy.codes[FRAME:-FRAME, FRAME:-FRAME] if anatomy else np.zeros((1, 1), np.uint8)
 
         def done(codes: np.ndarray) -> None:
             step = np.divide(one.bounds().shape, codes.shape)
-            self.show_preview(Labels, codes, box=one.bounds(), step=step, name="sub-compartments", colormap=DirectLabelColormap(color_dict=COLORS), opacity=0.5)
-            shares = ", ".join(f"{title} {np.sum(codes == CODES[name]) / max(np.count_nonzero(codes), 1):.0%}" for name, title in TITLES.items())
+            self.show_preview(
+                Labels,
+                codes,
+                box=one.bounds(),
+                step=step,
+                name="sub-compartments",
+                colormap=DirectLabelColormap(color_dict=COLORS),
+                opacity=0.5,
+            )
+            shares = ", ".join(
+                f"{title} {np.sum(codes == CODES[name]) / max(np.count_nonzero(codes), 1):.0%}"
+                for name, title in TITLES.items()
+            )
             self.say(f"{one.classes[0]} {one.labels[0]}: {shares}.")
 
         self.runner.start(job, done)

@@ -25,7 +25,13 @@ class TablePanel(Panel):
     def table_row(self) -> None:
         self.source: Source | None = None
         self._read_from: object = None
-        self.location = self.path("Table", "A study folder, or any table with subject and group columns.", patterns_of(tables.READABLE), FOLDER, handler=self.load)
+        self.location = self.path(
+            "Table",
+            "A study folder, or any table with subject and group columns.",
+            patterns_of(tables.READABLE),
+            FOLDER,
+            handler=self.load,
+        )
         self.location.setPlaceholderText("the open study")
         self.session.study_changed.connect(self._on_study)
 
@@ -45,9 +51,20 @@ class TablePanel(Panel):
         where = self.session.table if where is None else where
         if where is None:
             raise InputError("There is no table yet: run or open a study, or choose a table.")
-        state = (typed, id(where), *(id(one.work.corrections) for one in self.session.desks if one.work and one.work.study and one.work.earlier), desk and desk.work and desk.work.study and id(desk.work.drawn_regions))
+        state = (
+            typed,
+            id(where),
+            *(
+                id(one.work.corrections)
+                for one in self.session.desks
+                if one.work and one.work.study and one.work.earlier
+            ),
+            desk and desk.work and desk.work.study and id(desk.work.drawn_regions),
+        )
         if self.source is not None and state == self._read_from:
-            return then(self.source) if then else None
+            if then:
+                then(self.source)
+            return
 
         def done(source: Source) -> None:
             self.source, self._read_from = source, state

@@ -22,19 +22,30 @@ class Train(Panel):
 
     def build(self) -> None:
         if not can_train():
-            self.add(QLabel(NEEDS_TORCH, wordWrap=True)).setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self.source = self.path("Learn from", "A sheet with a structures column, or a study.", patterns_of(tables.READABLE), FOLDER)
+            self.add(QLabel(NEEDS_TORCH, wordWrap=True)).setTextInteractionFlags(
+                Qt.TextInteractionFlag.TextSelectableByMouse
+            )
+        self.source = self.path(
+            "Learn from", "A sheet with a structures column, or a study.", patterns_of(tables.READABLE), FOLDER
+        )
         self.source.setPlaceholderText("the open study or slides")
         self.out = self.path("Save as", "The model file to write.", "*.onnx", saving=True)
         self.setting("classes")
         self.fold()
         self.epochs = self.row("Epochs", QSpinBox(minimum=1, maximum=1000, value=TRAINING_EPOCHS), HELP["epochs"])
         self.setting("model", "class_name", "class_map", "outline_scale")
-        self.buttons(("Train", self.train, "It takes a few minutes. Segment then uses the new model.")).setEnabled(can_train())
+        self.buttons(("Train", self.train, "It takes a few minutes. Segment then uses the new model.")).setEnabled(
+            can_train()
+        )
         self.figure = self.add(FigureView(220))
 
     def train(self) -> None:
-        out, settings, epochs, history = required(self.out, "where to save the model"), self.session.settings, self.epochs.value(), []  # type: ignore[var-annotated]
+        out, settings, epochs, history = (
+            required(self.out, "where to save the model"),
+            self.session.settings,
+            self.epochs.value(),
+            [],
+        )  # type: ignore[var-annotated]
         works = [desk.work for desk in self.session.desks if desk.work and desk.work.structures]
         source: Any = text_of(self.source) or (self.session.study and self.session.study.path)
         source = source or [Outlined(work.slide, work.slide.name, work.structures, work.regions) for work in works]
@@ -45,7 +56,8 @@ class Train(Panel):
             self.runner.post(lambda: self.figure.display(figure))
 
         def done(_: object) -> None:
-            self.session.set("model", str(out))
-            self.say("Segment and Study now use this model.")
+            finds_nuclei = "nucleus" in history[0].dice
+            self.session.set("nuclei" if finds_nuclei else "model", str(out))
+            self.say(f"{'Nuclei, Measure' if finds_nuclei else 'Segment'} and Study now use this model.")
 
         self.runner.start(lambda: train(source, out, epochs=epochs, on_epoch=on_epoch, settings=settings), done)

@@ -156,7 +156,8 @@ def anatomy_of(batch: Batch, k: int) -> Anatomy | None:
     if max(size) * MPP > MAX_SIDE_UM:
         name, label = batch.objects.objects.iloc[k][["class", "label"]]
         raise InputError(
-            f"{name} {label} is over {MAX_SIDE_UM} µm across, the limit of the histolens features: check the pixel size, or leave it out."
+            f"{name} {label} is over {MAX_SIDE_UM} µm across, the limit of the histolens features: "
+            "check the pixel size, or leave it out."
         )
 
     def resampled(array: np.ndarray, smooth: bool) -> np.ndarray:

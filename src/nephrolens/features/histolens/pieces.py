@@ -90,7 +90,8 @@ def solid_pieces(code: int, others: tuple[int, int]) -> Block:
             Feature(
                 f"{NAMES[code]}_holds_{NAMES[other]}",
                 "",
-                f"Area of {WORDS[other]} within the convex hull of one of the {PIECES[code]}, over its own area, on average.",
+                f"Area of {WORDS[other]} within the convex hull of one of the {PIECES[code]}, over its own area, "
+                "on average.",
             )
             for other in others
         ),
