@@ -121,6 +121,7 @@ class Measurement:
         about = identify(self.slide, self.structures, self.regions).join(
             self.structures.objects[self.structures.attributes]
         )
+        about = about.fillna({"reviewed": 0})
         leading, trailing = about[LEADING_COLUMNS], about.drop(columns=LEADING_COLUMNS)
         for values in measure_objects(
             self.slide, self.structures, self.chosen, self.families, self.protocol, self.nuclei, self.speed
@@ -278,7 +279,8 @@ def _check_grey_levels(slide: Slide, bin_width: float | None) -> None:
     if levels > (radiomics.MAX_LEVELS if bin_width else MAX_DEFAULT_LEVELS) or (levels == 1 and not bin_width):
         raise InputError(
             f"The values of {slide.name} run from {low:g} to {high:g}, which at a bin width of {width:g} gives "
-            f"{levels:,.0f} grey level{'s' * (levels > 1)}: give a --bin-width, such as {(high - low) / 16 or 1:.2g}."
+            f"{levels:,.0f} grey level{'s' * int(levels > 1)}: give a --bin-width, "
+            f"such as {(high - low) / 16 or 1:.2g}."
         )
 
 

@@ -87,7 +87,8 @@ class Drawing:
     ) -> None:
         """Add (outline, is negative, attributes) regions. Pieces with one label are one object.
 
-        A negative region is a hole in the smallest region that covers it, or else in all that it overlaps.
+        A negative region is a hole in the smallest region that covers it, one of its own label first, or else in all
+        that it overlaps.
         """
         regions = list(regions)
         self.skipped += sum(outline is None for outline, _, _ in regions)
@@ -96,8 +97,13 @@ class Drawing:
         negative = np.array([is_negative for _, is_negative, _ in regions], bool)
         outlines = everything[~negative]
         index = shapely.STRtree(outlines)
-        for hole in everything[negative]:
+        labels = np.array([attributes.get("label", 0) for _, _, attributes in regions])
+        owners = labels[~negative]
+        for hole, label in zip(everything[negative], labels[negative], strict=True):
             around = index.query(hole, "covered_by")
+            around = around[shapely.area(index.geometries[around]) > hole.area]  # an object may fill the hole exactly
+            if (own := around[owners[around] == label]).size:
+                around = own
             cut = (
                 around[[shapely.area(index.geometries[around]).argmin()]]
                 if len(around)

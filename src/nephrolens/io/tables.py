@@ -188,7 +188,9 @@ def _column(values: pd.Series, name: str, separator: str) -> pd.Series:
     text = pd.Series(distinct).astype("str")
     if pd.api.types.is_float_dtype(values):
         text = text.str.removesuffix(".0")
-    text = text.str.strip().str.replace(f"^'({_FORMULA})", r"\1", regex=True)
+    text = text.str.strip()
+    if separator:
+        text = text.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
     parsed = text.mask(text == "")
     if values.name not in TEXT_COLUMNS:
         present = text[~text.str.lower().isin(MISSING)]

@@ -1,7 +1,7 @@
 """Running a study's slides on Dask, and pooling their tables."""
 
+import time
 from collections.abc import Iterator
-from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
 
@@ -19,6 +19,7 @@ from nephrolens.tiling import default_workers
 
 SMALL_FILE_BYTES = 2**20  # such images can't keep the threads busy, so several run at once
 CONNECT_SECONDS = 10
+POLL_SECONDS = 0.2
 
 
 def run_study(study: Study, scheduler: str | None = None) -> None:
@@ -68,7 +69,7 @@ def _locally(study: Study, entries: list[Entry]) -> list[list[str]]:
 
 
 def _on_cluster(study: Study, entries: list[Entry], scheduler: str) -> list[list[str]]:
-    from distributed import Client, wait
+    from distributed import Client
 
     try:
         client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -80,8 +81,7 @@ def _on_cluster(study: Study, entries: list[Entry], scheduler: str) -> list[list
         futures = {client.submit(_on_worker, _alone(study, entry), entry, pure=False): entry for entry in entries}
         while pending := [future for future in futures if not future.done()]:
             report("Slides", len(futures) - len(pending), len(futures))
-            with suppress(TimeoutError):
-                wait(pending, timeout=0.5, return_when="FIRST_COMPLETED")
+            time.sleep(POLL_SECONDS)
         notices = []
         for future, entry in futures.items():
             try:

@@ -237,7 +237,7 @@ class Work:
         keys = ["class", "label"]
         gone = pd.concat([held.objects[keys][pipeline.within(held, area)], rows[keys]])
         stays = ~pd.MultiIndex.from_frame(old[keys]).isin(pd.MultiIndex.from_frame(gone))
-        table = pd.concat([old[stays], rows], ignore_index=True)
+        table = pd.concat([old[stays], rows], ignore_index=True).fillna({"reviewed": 0})
         order = np.lexsort(
             (table["label"], pd.Categorical(table["class"], pd.unique(pd.concat([old["class"], rows["class"]]))).codes)
         )

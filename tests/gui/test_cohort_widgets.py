@@ -1,0 +1,133 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+from helpers import simulated
+
+import nephrolens
+from nephrolens.io.settings import write_settings
+from nephrolens.study.notebook import Notebook
+
+
+def type_in(field, text):
+    field.setText(str(text))
+    field.editingFinished.emit()
+
+
+def test_from_a_folder_to_a_study_that_the_saved_settings_repeat(viewer, dock, cohort, tmp_path):
+    for path in cohort.parent.glob("*[01].*"):
+        (tmp_path / "in" / path.stem[:-1]).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, tmp_path / "in" / path.stem[:-1])
+    panel = dock("Study")
+    type_in(panel.source, tmp_path / "in")
+    dock.wait()
+    assert panel.sheet.rowCount() == 4
+    panel.session.set("features", "morphology,color")
+    assert "Done" in dock.press(panel, "Run")
+    panel.open_slide(1)
+    dock.wait()
+    assert viewer.layers["tubule"].features["morphology_area"][1:].gt(0).all()
+    write_settings(tmp_path / "settings.json", panel.session.settings)
+    again = nephrolens.run(tmp_path / "in", tmp_path / "again", settings=tmp_path / "settings.json")
+    pd.testing.assert_frame_equal(again.table(), panel.session.study.table())
+
+
+def test_compare_plots_colours_and_goes_to_an_object(viewer, dock, study):
+    panel = dock("Compare")
+    type_in(panel.location, study.path)
+    dock.wait()
+    assert (panel.control.currentText(), panel.design.currentText()) == ("control", "paired")
+    assert "significant" in dock.press(panel, "Compare")
+    panel.search.setText("tubule morphology_area")
+    panel.table.selectRow(0)
+    dock.wait()
+    assert "morphology_area (µm²)" in viewer.layers
+    row = panel.figure.figure.axes[0].collections[1].rows[0]
+    panel.figure.picked.emit(int(row))
+    dock.wait()
+    assert panel.session.work.slide.name == study.table()["slide"][row]
+    assert "selected" in viewer.layers
+    for place in range(1, 4):
+        panel.plot.setCurrentIndex(place)
+        dock.wait()
+        assert panel.figure.figure.axes
+
+
+def test_a_blind_review_reaches_the_comparison(viewer, dock, study):
+    review = dock("Review")
+    review.session.open_study(study)
+    review.blind.setChecked(True)
+    dock.press(review, "Next slide")
+    assert not any("control" in layer.name or "injured" in layer.name for layer in viewer.layers)
+    dock.press(review, "Reject")
+    dock.press(compare := dock("Compare"), "Compare")
+    assert "1 objects were rejected in review." in compare.comparison.data.exclusions
+
+
+def test_explore_keeps_selections_notes_and_labels(dock, study):
+    panel = dock("Explore")
+    type_in(panel.location, study.path)
+    dock.wait()
+    for plot in ("Two features", "PCA"):
+        panel.plot.setCurrentText(plot)
+        dock.wait()
+    panel._lasso.onselect([(-1e9, -1e9), (1e9, -1e9), (1e9, 1e9), (-1e9, 1e9)])
+    dock.wait()
+    count = np.sum(study.table()["class"] == "glomerulus")
+    assert len(panel.selections["A"]) == count
+    assert panel.galleries["A"].count() > 3
+    panel.text.setText("odd")
+    for title in ("Pin", "Note", "Label"):
+        dock.press(panel, title)
+    assert panel.counts.text() == f"odd: {count}"
+    assert len(Notebook(study, study.table()).entries()) == 4 * count
+
+    reopened = type(panel)(panel.session.viewer)
+    reopened.setParent(panel)
+    dock.panels.append(reopened)
+    reopened.load()
+    dock.wait()
+    assert (reopened.plot.currentText(), reopened.selections) == ("PCA", panel.selections)
+
+
+def test_ranked_maps(viewer, dock, study):
+    panel = dock("Feature maps")
+    panel.session.open_study(study)
+    panel.session.open_slide("injured0")
+    dock.wait()
+    dock.press(panel, "Rank")
+    dock.press(panel, "Show map")
+    assert np.nanmax(viewer.layers["map of 10 features"].data) > 0
+    assert (study.path / "ranks.csv").is_file()
+
+
+def test_a_score_is_fitted_and_shown_on_the_slide(viewer, dock, cohort, tmp_path):
+    table = simulated(0, 9, 4, features=2, effect=2, paired=False, groups=["S0", "S2"])
+    table.rename(columns={"f0": "mrps_nuclei", "f1": "mrps_perimeter", "group": "grade"}).to_csv(tmp_path / "a.csv")
+    panel = dock("Score")
+    type_in(panel.location, tmp_path / "a.csv")
+    panel.out.setText(str(tmp_path / "score"))
+    assert "Obuchowski" in dock.press(panel, "Fit")
+    viewer.open(cohort.with_name("control0.tif"), plugin="napari-nephrolens")
+    assert "outside the range" in dock.press(panel, "Apply")
+    assert panel.scores["grade"].tolist() == ["2"]
+    assert np.isfinite(viewer.layers["exponent"].data).any()
+
+
+def test_patterns_are_a_layer_with_names(viewer, dock, study):
+    panel = dock("Patterns")
+    panel.session.open_study(study)
+    panel.embedding.setCurrentText("features")
+    dock.press(panel, "Find patterns")
+    assert np.count_nonzero(viewer.layers["patterns"].data) == 4
+    assert panel.gallery.count()
+    type_in(panel.name, "fibrosis")
+    dock.wait()
+    assert "fibrosis" in (study.path / "patterns" / "patches.csv").read_text()
+
+
+def test_train_says_how_to_get_pytorch(dock, monkeypatch):
+    from qtpy.QtWidgets import QLabel
+
+    monkeypatch.setattr("nephrolens.widgets.train.can_train", lambda: False)
+    assert any("pip install torch" in label.text() for label in dock("Train").findChildren(QLabel))

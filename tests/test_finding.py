@@ -1,0 +1,156 @@
+import json
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from helpers import disc, pink
+from scipy import ndimage
+
+import nephrolens
+from nephrolens import InputError, finding
+from nephrolens.analysis.agreement import icc
+from nephrolens.corrections import Corrections
+from nephrolens.segmentation.blocks import Labelled, find_in_blocks
+from nephrolens.segmentation.gabor import Finder
+from nephrolens.segmentation.learned.model import shipped_path
+from nephrolens.segmentation.tissue import find_tissue
+from nephrolens.slide import Slide
+from nephrolens.structures import Structures
+from nephrolens.synthetic import generate
+from nephrolens.tiling import Box, grid
+
+GLASS = np.random.default_rng(0).normal(238, 1.5, (600, 600, 3)).astype(np.uint8)
+
+
+def scores(found, truth):
+    return nephrolens.evaluate(found, truth).iloc[0]
+
+
+def test_the_generator_repeats_itself(tissue):
+    assert np.array_equal(generate(1, 768, 0.1).image, tissue.image)
+
+
+@pytest.mark.parametrize("gamma", [0.35, 1, 2.5])
+@pytest.mark.parametrize("vignette", [0, 0.5])
+def test_tissue_on_pale_dark_and_vignetted_glass(tissue, gamma, vignette):
+    inside = disc((600, 600), (300, 280), 220)
+    image = np.where(inside[..., None], 238 * (tissue.image[:600, :600] / 240) ** gamma, GLASS)
+    light = 1 - vignette * (np.hypot(*(np.indices((600, 600)) - 300)) / 424) ** 2
+    found = find_tissue(Slide.from_arrays([(image * light[..., None]).clip(0, 255).astype(np.uint8)], 1.0))
+    assert scores(found, inside.astype(int))["dice"] > 0.95
+
+
+@pytest.mark.parametrize("method", ["learned", "gabor"])
+def test_blank_glass_gives_nothing_and_says_so(method, notices):
+    assert not nephrolens.segment(GLASS, mpp=1, method=method, species="mouse")
+    assert "blank glass" in notices[-1]
+
+
+@pytest.mark.parametrize("method", ["learned", "gabor"])
+def test_glomeruli_are_found(tissue, method, notices):
+    found = nephrolens.segment(tissue.image, mpp=0.5, method=method, species="mouse")
+    result = scores(found, tissue.labels["glomerulus"])
+    assert result["recall"] >= 2 / 3 <= result["precision"]
+    assert found.objects["confidence"].between(0, 1).all()
+    assert "per mm² of tissue" in notices[-1]
+
+
+def test_a_tuft_lies_in_its_glomerulus(tissue):
+    found = nephrolens.segment(tissue.image, mpp=0.5, classes="glomerulus,tuft")
+    glomeruli, tufts = np.asarray(found)
+    assert tufts.any()
+    assert np.array_equal(glomeruli[tufts > 0], tufts[tufts > 0])
+    assert found.of_class("glomerulus").objects["sclerosed"].tolist() == [0] * len(found.of_class("glomerulus"))
+
+
+def test_a_click_outlines_one_glomerulus(slide, tissue):
+    truth = tissue.structures.of_class("glomerulus")
+    assert scores(Finder(slide, "mouse").outline_at(truth.centroids + 5), truth)["dice"] > 0.85
+
+
+@pytest.mark.parametrize("method", ["learned", "watershed"])
+def test_nuclei_and_their_parents(tissue, method, tmp_path):
+    how = {"mpp": 0.5, "stain": "pas", "method": method}
+    found = nephrolens.nuclei(tissue.image, structures=tissue.labels, table=tmp_path / "a.csv", **how)
+    assert scores(found, tissue.nuclei)["f1"] > 0.8
+    table = pd.read_csv(tmp_path / "a.csv")
+    assert table["nucleus_area"].tolist() == (found.areas / 4).tolist()
+    assert {"tubule", "tuft"} <= set(table["parent_class"])
+    with pytest.raises(InputError, match=r"1\.1 or finer"):
+        nephrolens.nuclei(tissue.image, **how | {"mpp": 2})
+
+
+@pytest.mark.parametrize("size", [37, 64, 200])
+def test_seams_neither_cut_nor_double_objects(tissue, size):
+    labels = ndimage.label(tissue.labels["tubule"][:300, :300])[0]
+
+    def label_window(window):
+        return {"tubule": Labelled(np.pad(labels, 4)[window.moved(4, 4).slices])}
+
+    found = Structures.concat(list(find_in_blocks(labels.shape, grid(labels.shape, size), 4, label_window, "")))
+    assert sorted(found.areas) == sorted(np.bincount(labels.ravel())[1:])
+
+
+def test_a_density_names_its_denominator(slide, tissue):
+    cortex = Structures.from_box(Box(0, 0, 768, 384), "cortex", slide.shape)
+    summary = finding.summarise(slide, tissue.structures, cortex)
+    glomeruli = tissue.structures.of_class("glomerulus")
+    assert summary["cortex_mm2"] == pytest.approx(0.384 * 0.192, rel=0.02)
+    assert summary["glomeruli_per_mm2_cortex"] * summary["cortex_mm2"] == np.sum(glomeruli.centroids[:, 1] < 384)
+
+
+def own_model(path, outputs):
+    """A network whose one output is high where the image is dark."""
+    helper, weights = onnx.helper, onnx.numpy_helper.from_array(np.full((1, 3, 1, 1), -5, np.float32), "w")
+    ends = [[helper.make_tensor_value_info(name, 1, [1, n, "h", "w"])] for name, n in (("x", 3), ("y", 1))]
+    graph = helper.make_graph([helper.make_node("Conv", ["x", "w"], ["y"])], "dark", *ends, [weights])
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9), path)
+    path.with_suffix(".json").write_text(json.dumps({"mpp": 1, "outputs": outputs}))
+    return path
+
+
+def test_a_labs_own_model(tmp_path):
+    image, spot = pink((100, 100)), disc((100, 100), (40, 60), 15)
+    image[spot] = 50
+    found = nephrolens.segment(image, mpp=1, model=own_model(tmp_path / "a.onnx", ["cast"]))
+    assert found.classes == ["cast"]
+    assert np.array_equal(found, spot)
+    how = {"mpp": 1, "features": "nuclei", "nuclei": own_model(tmp_path / "b.onnx", ["nucleus"])}
+    assert nephrolens.measure(image, np.ones((100, 100), int), **how)["nuclei_count"].tolist() == [1]
+
+
+def test_damaged_and_mismatched_models(tmp_path):
+    (tmp_path / "cut.onnx").write_bytes(shipped_path("glomeruli").read_bytes()[:9000])
+    for how, cause in [
+        ({"model": tmp_path / "cut.onnx"}, "can't be read as an ONNX model"),
+        ({"model": own_model(tmp_path / "a.onnx", ["cast", "cyst"])}, "lists 2 outputs"),
+        ({"classes": "vein"}, "nephrolens train"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            nephrolens.segment(pink((64, 64)), mpp=1, **how)
+
+
+def test_corrections_apply_to_a_different_run(tissue):
+    first = tissue.structures.of_class("glomerulus", "tuft")
+    drawn = Structures.from_box(Box(0, 0, 9, 9), "glomerulus", first.shape).assign(label=0)
+    corrections = Corrections.none(first.shape).reject(first.take(np.array([0]))).keep(drawn)
+    again = first.transformed(1, 2, first.shape).take(np.arange(len(first))[::-1]).numbered()
+    corrected = corrections.applied_to(again)
+    assert (corrected.locate(first.centroids[:3]) >= 0).tolist() == [False, True, True]
+    assert len(corrected) == len(first) - 2 + 1
+    assert not corrected.objects.duplicated(["class", "label"]).any()
+
+
+def test_scores_of_known_overlaps(tmp_path):
+    truth, found = np.zeros((2, 20, 50), int)
+    truth[:10, :10], truth[:10, 20:30], found[2:10, :10], found[15:, 40:] = 1, 2, 5, 6
+    row = nephrolens.evaluate(found, truth, out=tmp_path).iloc[0]
+    expected = {"dice": 160 / 330, "iou": 80 / 250, "sensitivity": 0.4, "specificity": 750 / 800, "f1": 0.5}
+    assert row[[*expected, "panoptic_quality"]].tolist() == pytest.approx([*expected.values(), 0.4])
+    assert {path.name for path in tmp_path.iterdir()} == {"scores.csv", "bland_altman.svg", "bland_altman.png"}
+
+
+def test_icc_of_shrout_and_fleiss_example():
+    ratings = np.array([[9, 2, 5, 8], [6, 1, 3, 2], [8, 4, 6, 8], [7, 1, 2, 6], [10, 5, 6, 9], [6, 2, 4, 7]])
+    assert icc(ratings) == pytest.approx(0.29, abs=0.005)

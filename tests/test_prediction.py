@@ -1,0 +1,134 @@
+import itertools
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import FEATURES, arranged_cohort, simulated
+
+import nephrolens
+from nephrolens import InputError
+from nephrolens.analysis import validation
+from nephrolens.analysis.outcome import outcome_of, predict
+from nephrolens.analysis.patterns import Patterns
+from nephrolens.api.studies import write_synthetic_slide
+
+TRUTH = np.arange(16) >= 9
+FIRST = np.array([1, 2, 2, 3, 5, 4, 6, 3, 8, 5, 7, 7, 9, 4, 6.5, 10])
+SECOND = np.array([3, 1, 6, 2, 2, 7, 5, 4, 4, 3, 8, 5, 9, 2, 6, 6], float)
+
+
+def test_equal_to_proc():
+    """The values are those of ci.auc, roc.test and coords in R's pROC 1.18."""
+    for scores, expected in (
+        (FIRST, [0.66817140366222, 0.85714285714286, 1]),
+        (SECOND, [0.44351676471190, 0.71428571428571, 0.98505466385953]),
+    ):
+        roc = validation.roc(TRUTH, scores, 0)
+        assert [roc.auc_low, roc.auc, roc.auc_high] == pytest.approx(expected)
+    assert validation.delong_test(TRUTH, FIRST, SECOND) == pytest.approx(0.2733216782923)
+    assert validation.youden_threshold(TRUTH, FIRST) == 6.25
+
+
+def test_obuchowski_equals_a_count_of_pairs():
+    grades = np.arange(16) // 4
+    pairs = [(a, b) for a, b in itertools.combinations(range(16), 2) if grades[a] < grades[b]]
+    expected = np.mean([(FIRST[a] < FIRST[b]) + (FIRST[a] == FIRST[b]) / 2 for a, b in pairs])
+    assert validation.obuchowski(grades, FIRST) == pytest.approx(expected)
+
+
+def test_folds_keep_subjects_together():
+    subjects = np.repeat(np.arange(12), 3)
+    for train, test in validation.splits(subjects % 2, subjects, 3):
+        assert not set(subjects[train]) & set(subjects[test])
+        assert np.mean(subjects[test] % 2) == 0.5
+
+
+def graded(effect):
+    return simulated(0, 12, 10, effect=effect, paired=False, groups=["S0", "S1", "2", "S3", "grade 4"])
+
+
+def test_planted_grades_are_recovered_and_the_formula_is_readable(tmp_path):
+    table = graded(2)
+    nephrolens.score_fit(table, "group", tmp_path)
+    metrics, model = (json.loads((tmp_path / f"{name}.json").read_bytes()) for name in ("metrics", "model"))
+    assert metrics["obuchowski"] > 0.93
+    assert {"f0", "f1"} & set(metrics["features"])
+    new = table.assign(slide=table["subject"])
+    new.loc[new["slide"] == "S00", FEATURES] -= 50
+    scores = nephrolens.score_apply(tmp_path / "model.json", new).set_index("slide")
+    means = new.groupby("slide")[FEATURES].mean()
+    by_hand = model["intercept"] + sum(term["coefficient"] * means[term["feature"]] for term in model["terms"])
+    np.testing.assert_allclose(scores["exponent"], by_hand[scores.index])
+    assert scores.loc["S00", "outside_range"]
+
+
+def test_grades_without_an_effect_score_as_chance():
+    low, high = nephrolens.score_fit(graded(0), "group").metrics["obuchowski_interval"]
+    assert low < 0.5 < high
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda table: table.assign(group="S1"), "2 to 12 different grades"),
+        (lambda table: table[table["subject"].str.endswith("3")], "at least 6 subjects"),
+        (lambda table: table.replace("S3", None), "no grade"),
+        (lambda table: table.replace("S3", "severe"), "severe"),
+    ],
+)
+def test_unusable_grades_name_what_is_needed(change, cause):
+    with pytest.raises(InputError, match=cause):
+        nephrolens.score_fit(change(graded(1)), "group")
+
+
+def test_from_graded_slides_to_a_grade_for_a_new_one(tmp_path):
+    for n in range(13):
+        write_synthetic_slide(tmp_path / f"{n}.tif", n, n % 2, 400)
+    sheet = (
+        pd.DataFrame({"slide": [tmp_path / f"{n}.tif" for n in range(12)], "grade": [0, 3] * 6})
+        .rename_axis("subject")
+        .reset_index()
+    )
+    study = nephrolens.run(sheet, tmp_path / "study", stain="pas", features="color")
+    nephrolens.score_fit(study.path, "grade", tmp_path / "score")
+    scores = nephrolens.score_apply(tmp_path / "score", tmp_path / "12.tif", tmp_path / "new")
+    assert scores["grade"].tolist() == ["0"]
+    assert pd.read_csv(tmp_path / "new" / "contributions.csv")["exponent"].mean() == pytest.approx(
+        scores["exponent"][0]
+    )
+
+
+def aucs(patches, descriptions, outcomes):
+    patterns = Patterns.fit(descriptions, False, 5)
+    prediction = predict(patches, descriptions, patterns, False, 5, outcome_of(outcomes, "egfr", 60, None, ()))
+    return prediction.metrics.set_index("features")["auc"]
+
+
+@pytest.fixture
+def without_torch(monkeypatch):
+    monkeypatch.setattr("nephrolens.analysis.outcome.find_spec", lambda _: None)
+
+
+def test_arrangement_is_seen_by_neighbours_and_not_by_the_histogram(without_torch):
+    found = aucs(*arranged_cohort(0))
+    assert found["neighbours"] > 0.9
+    assert found["histogram"] < 0.7
+
+
+def test_the_silhouette_finds_the_number_of_patterns():
+    assert len(Patterns.fit(arranged_cohort(0)[1], False).centres) == 5
+
+
+def test_patterns_are_mapped_named_and_applied_again(cohort, tmp_path):
+    table = nephrolens.patterns(cohort, tmp_path / "a", embedding="features")
+    assert len(table) == 6 * 4
+    assert len(list((tmp_path / "a" / "maps").iterdir())) == 6
+    model = json.loads((tmp_path / "a" / "patterns.json").read_bytes())
+    model["names"][0] = "fibrosis"
+    (tmp_path / "a" / "patterns.json").write_text(json.dumps(model))
+    again = nephrolens.patterns(cohort, tmp_path / "b", saved=tmp_path / "a")
+    assert again["pattern"].equals(table["pattern"])
+    assert set(again["name"][again["pattern"] == 1]) == {"fibrosis"}
+    with pytest.raises(InputError, match="at least 6 subjects"):
+        nephrolens.patterns(pd.read_csv(cohort).assign(lost=[0, 0, 1, 1, 1, 1]), tmp_path / "c", outcome="lost")

@@ -1,0 +1,131 @@
+from contextlib import suppress
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nephrolens import InputError, Settings
+from nephrolens.io.settings import read_settings, write_settings
+from nephrolens.io.tables import read_table, write_table
+from nephrolens.study.sheet import read_sheet
+
+CLEAN = "slide,subject,group,mpp,age\nin/a.tif,007,sham,0.25,1.5\nin/b.tif,010,Übel,0.5,12\n"
+AS_SAVED = {
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".25", ",25").replace(".5", ",5"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "a title": "Our mice,,,,\n\n" + CLEAN,
+    "capitals and spaces": CLEAN.replace("slide,subject,group,mpp", "Slide , SUBJECT,Group,MPP").replace(",0", ", 0"),
+    "empty rows and a margin": CLEAN.replace("\n", ",\n,,,,,\n"),
+    "Windows": "\ufeff" + CLEAN.replace("in/", "C:\\Users\\me\\in\\").replace("\n", "\r\n"),
+    "relative backslashes": CLEAN.replace("/", "\\"),
+}
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name in "ab":
+        (tmp_path / "in" / f"{name}.tif").touch()
+
+    def entries(text, encoding="utf-8"):
+        (tmp_path / "sheet.csv").write_bytes(text.encode(encoding))
+        return read_sheet(tmp_path / "sheet.csv")
+
+    return entries
+
+
+def test_a_clean_sheet(sheet, tmp_path):
+    first, _ = sheet(CLEAN)
+    assert (first.name, first.files, first.mpp) == ("a", {"slide": (tmp_path / "in" / "a.tif").resolve()}, 0.25)
+    assert first.about == {"subject": "007", "group": "sham", "age": 1.5}
+
+
+@pytest.mark.parametrize("how", AS_SAVED)
+def test_sheets_as_people_save_them(sheet, how):
+    assert sheet(AS_SAVED[how]) == sheet(CLEAN)
+
+
+def test_a_workbook_shows_its_ids_as_excel_does(sheet, tmp_path):
+    book = openpyxl.Workbook()
+    rows = [["in/a.tif", 7, "sham", 0.25, 1.5], ["in/b.tif", 10, "Übel", 0.5, 12]]
+    for row in [["Our mice"], [], ["Slide", "subject", "group", "mpp", "age"], *rows]:
+        book.active.append(row)
+    for cell in book.active["B"]:
+        cell.number_format = "000"
+    book.save(tmp_path / "sheet.xlsx")
+    assert read_sheet(tmp_path / "sheet.xlsx") == sheet(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN.replace("slide", "file"), "no column 'slide'"),
+        (CLEAN.replace("b.tif", "a.tif"), "twice"),
+        (CLEAN.replace("0.25", "20x"), "20x"),
+        (CLEAN.replace("0.25", "0,25"), "more values"),
+        (CLEAN.replace("1.5", '"1,500"'), "decimal mark"),
+        (CLEAN.replace("in/a.tif", ""), "no slide"),
+        ("slide\n", "0 rows"),
+    ],
+)
+def test_unclear_sheets_name_the_cause(sheet, text, cause):
+    with pytest.raises(InputError, match=cause):
+        sheet(text)
+
+
+def test_another_encoding_gets_a_message(sheet):
+    with pytest.raises(InputError, match="CSV UTF-8"):
+        sheet(CLEAN, "cp1252")
+
+
+@given(st.integers(0, len(CLEAN)), st.integers(0, 9), st.text(',;"\n\t\0 .-e1é', max_size=5))
+def test_a_damaged_sheet_gives_entries_or_a_message(sheet, start, length, text):
+    with suppress(InputError):
+        assert all(entry.name for entry in sheet(CLEAN[:start] + text + CLEAN[start + length :]))
+
+
+def test_a_folder_is_a_sheet(tmp_path):
+    for name in ("sham/a.png", "sham/a.geojson", "uuo/a.png", "uuo/a_mask.png", "uuo/.hidden.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    found = [(one.name, one.about["group"], one.files["structures"].name) for one in read_sheet(tmp_path)]
+    assert found == [("sham_a", "sham", "a.geojson"), ("uuo_a", "uuo", "a_mask.png")]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@given(
+    st.lists(st.floats(allow_infinity=False), min_size=2, max_size=2), st.sampled_from(["=1+1", "'-a", 'a,"b', "007"])
+)
+def test_tables_survive_files(tmp_path, suffix, numbers, name):
+    table = pd.DataFrame({"class": name, "label": [1, 2], "value": numbers})
+    back = read_table(write_table(tmp_path / f"a{suffix}", table), ["class"])
+    assert back["class"].tolist() == [name] * 2
+    np.testing.assert_array_equal(back["value"].astype(float), numbers)
+
+
+def test_formulas_stay_text_in_a_spreadsheet(tmp_path):
+    write_table(tmp_path / "a.csv", pd.DataFrame({"class": ["=SUM(A1)"], "@x": [-1.5]}))
+    assert (tmp_path / "a.csv").read_text().splitlines() == ['"class","\'@x"', '"\'=SUM(A1)",-1.5']
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    def parts():
+        yield pd.DataFrame({"a": [2]})
+        raise InputError("stop")
+
+    before = write_table(tmp_path / "a.csv", pd.DataFrame({"a": [1]})).read_bytes()
+    with pytest.raises(InputError):
+        write_table(tmp_path / "a.csv", parts())
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+def test_settings_survive_a_file_and_a_later_format_is_refused(tmp_path):
+    settings = Settings(stain="H&E", features="color,mrps", bin_width=10, stain_vectors="1,1,0,0,1,1", normalise=True)
+    write_settings(path := tmp_path / "settings.json", settings)
+    assert read_settings(path) == settings
+    path.write_text('{"format": 2}')
+    with pytest.raises(InputError, match="newer"):
+        read_settings(path)

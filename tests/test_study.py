@@ -1,0 +1,151 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import LocalCluster
+from helpers import write_tiff
+from PIL import Image
+
+import nephrolens
+from nephrolens import InputError
+from nephrolens.study.folder import Study
+from nephrolens.study.notebook import LABEL, Notebook
+from nephrolens.study.work import Work
+from nephrolens.synthetic import generate
+
+QUICK = {"features": "morphology,color", "design": "paired"}
+
+
+def stamps(study):
+    return [study.folder(entry).file("table").stat().st_mtime_ns for entry in study.entries]
+
+
+def work_on(study, position=0):
+    entry = study.entries[position]
+    return Work.open(study.slide(entry), study.folder(entry), study, entry)
+
+
+@pytest.fixture
+def sheet(cohort, tmp_path):
+    """The cohort's sheet, with slides that a test may change."""
+    return shutil.copytree(cohort.parent, tmp_path / "in", ignore=shutil.ignore_patterns("study")) / cohort.name
+
+
+def test_a_study_holds_what_measure_gives_and_a_report(finished_study, cohort):
+    table = finished_study.table()
+    alone = nephrolens.measure(
+        cohort.with_name("control1.tif"), cohort.with_name("control1.geojson"), stain="pas", nuclei="watershed"
+    )
+    own = table[table["slide"] == "control1"].reset_index(drop=True)
+    pd.testing.assert_frame_equal(own[alone.columns], alone, check_dtype=False)
+    assert set(own["subject"]) == {"001"}
+    assert json.loads((finished_study.path / "study.json").read_bytes())["versions"]["numpy"] == np.__version__
+    assert "data:image/jpeg" in (finished_study.path / "report.html").read_text("utf-8")
+    animals = pd.read_csv(finished_study.path / "animals.csv").groupby("group").mean()
+    assert animals["tuft_to_capsule_ratio"].between(0.5, 1).all()
+    assert (animals[["interstitial_fraction", "mesangial_index"]].diff().loc["injured"] > 0).all()
+
+
+def test_only_what_changed_is_done_again(sheet, tmp_path):
+    def cancel(stage, *_):
+        if stage.startswith("Slide 4"):
+            raise nephrolens.Cancelled
+
+    with pytest.raises(nephrolens.Cancelled), nephrolens.reporting(cancel):
+        nephrolens.run(sheet, tmp_path / "out", **QUICK)
+    with pytest.raises(InputError, match="unfinished"):
+        Study.open(tmp_path / "out").table()
+    done = {path: path.stat().st_mtime_ns for path in (tmp_path / "out").glob("slides/*/table.parquet")}
+    before = stamps(study := nephrolens.run(sheet, tmp_path / "out", **QUICK))
+    assert len(done) == 3
+    assert set(done.values()) < set(before)
+    write_tiff(sheet.with_name("control0.tif"), generate(9, 640).image)
+    nephrolens.run(sheet, study.path, **QUICK)
+    assert np.not_equal(stamps(study), before).tolist() == [True] + [False] * 5
+    assert "shape2D_Perimeter" in nephrolens.run(study.path, features="radiomics").table()
+
+
+def test_one_broken_slide_is_reported_and_the_rest_finish(sheet, tmp_path):
+    sheet.with_name("injured2.tif").write_bytes(b"no image")
+    with pytest.raises(InputError, match=r"1 of 6 slides failed(.|\n)*injured2"):
+        nephrolens.run(sheet, tmp_path / "out", **QUICK)
+    assert Study.open(tmp_path / "out").table()["slide"].nunique() == 5
+    assert "for want of a partner: 002" in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
+def test_corrections_refresh_their_rows_and_survive_a_run(study):
+    before = work_on(study)
+    tubules = before.by_class["tubule"]
+    after = before.corrected(before.corrections.reject(tubules.take(np.array([10])))).refreshed(before)
+    assert len(after.measured.table) == len(before.measured.table) - 1
+    table = nephrolens.run(study.path).table()
+    own = table[table["slide"] == "control0"].reset_index(drop=True)
+    pd.testing.assert_frame_equal(own[after.measured.table.columns], after.measured.table, check_dtype=False)
+    assert len(after.undone().by_class["tubule"]) == len(tubules)
+
+
+def test_a_study_is_measured_at_its_coarsest_pixel_size_and_normalised_on_request(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, mpp, gamma in (("fine", 0.25, 1), ("coarse", 0.5, 1.5)):
+        tissue = generate(0, round(160 / mpp), mpp=mpp)
+        image = (255 * (tissue.image / 255) ** gamma).astype(np.uint8)
+        path = write_tiff(tmp_path / "in" / f"{name}.tif", image, mpp)
+        nephrolens.convert(tissue.structures, path, path.with_suffix(".geojson"))
+    gaps = []
+    for normalise in (False, True):
+        study = nephrolens.run(
+            tmp_path / "in", tmp_path / "out", stain="pas", features="radiomics", normalise=normalise
+        )
+        gaps.append(np.ptp(study.table().groupby("slide")["hematoxylin_firstorder_Mean"].mean()))
+    assert study.mpp == 0.5
+    assert gaps[1] < gaps[0] / 4
+
+
+def test_a_folder_of_cropped_glomeruli(tissue, tmp_path):
+    (tmp_path / "in").mkdir()
+    glomeruli = tissue.structures.of_class("glomerulus")
+    for k, (top, left, bottom, right) in enumerate(glomeruli.boxes):
+        Image.fromarray(tissue.image[top - 9 : bottom + 9, left - 9 : right + 9]).save(tmp_path / "in" / f"{k}.png")
+    study = nephrolens.run(tmp_path / "in", tmp_path / "out", mpp=0.5, cropped=True, features="morphology")
+    np.testing.assert_allclose(study.table()["morphology_area"], glomeruli.areas / 4, rtol=0.3)
+
+
+def test_a_folder_with_other_work_is_not_overwritten(cohort, tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(InputError, match="overwrite"):
+        nephrolens.run(cohort, tmp_path)
+
+
+def test_labels_are_kept_and_exported_for_training(study, tmp_path):
+    Notebook(study, study.table()).write(LABEL, [0, 1], "crescent")
+    notebook = Notebook(Study.open(study.path), study.table())
+    assert notebook.labels().to_dict() == {0: "crescent", 1: "crescent"}
+    (row,) = pd.read_csv(notebook.export(tmp_path / "labelled")).itertuples()
+    assert (tmp_path / "labelled" / row.structures).read_text().count("crescent") == 2
+
+
+def test_a_cluster_finishes_when_a_worker_is_killed(cohort, finished_study, tmp_path):
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0", scheduler_port=0) as cluster:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address, "--host=127.0.0.1"]
+        command += ["--nthreads=1", "--no-nanny", "--no-dashboard", f"--local-directory={tmp_path}"]
+        workers = [subprocess.Popen(command, stderr=subprocess.DEVNULL) for _ in range(2)]
+        try:
+            cluster.wait_for_workers(2, 120)
+            with ThreadPoolExecutor() as pool:
+                how = {"scheduler": cluster.scheduler_address, "design": "paired", "nuclei": "watershed"}
+                running = pool.submit(nephrolens.run, cohort, tmp_path / "out", **how)
+                while len(list(tmp_path.glob("out/slides/*/found.json"))) < 2 and not running.done():
+                    time.sleep(0.02)
+                workers[0].kill()
+                assert not running.done()
+                pd.testing.assert_frame_equal(running.result().table(), finished_study.table())
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()

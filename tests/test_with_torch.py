@@ -1,0 +1,67 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import arranged_cohort
+
+import nephrolens
+from nephrolens import InputError
+from nephrolens.analysis.outcome import graph_scores
+from nephrolens.analysis.patterns import neighbours
+from nephrolens.features import resnet
+from nephrolens.segmentation.learned.model import load_model, shipped
+from nephrolens.study.pattern_folder import calibration_patches
+
+pytestmark = pytest.mark.torch
+
+
+def test_one_file_serves_inference_and_training(tissue, tmp_path):
+    from nephrolens.segmentation.learned import training, unet
+
+    model, image = shipped("glomeruli"), np.ascontiguousarray(tissue.image[::4, ::4])
+    network = unet.from_file(model.path, model.description, model.description.outputs)
+    chances = training.predict(network, model.description, image)
+    assert np.mean((chances[..., 0] > 0.5) != (model.logits(image)[0] > 0)) < 0.002
+    (tmp_path / "a.onnx").write_bytes(unet.to_bytes(network, model.description))
+    np.testing.assert_allclose(load_model(tmp_path / "a.onnx").logits(image), model.logits(image), atol=1e-4)
+
+
+def test_new_classes_are_learned_from_outlines(cohort, tissue, tmp_path):
+    history = nephrolens.train(cohort, tmp_path / "a.onnx", classes="tubule,glomerulus", epochs=2)
+    assert list(history) == ["epoch", "loss", "tubule", "glomerulus"]
+    found = nephrolens.segment(tissue.image, mpp=0.5, model=tmp_path / "a.onnx", classes="tubule")
+    assert nephrolens.evaluate(found, tissue.labels["tubule"])["dice"].item() > 0.85
+
+
+def test_a_cancelled_fine_tune_keeps_its_best_epoch(cohort, tmp_path):
+    def cancel(_):
+        raise nephrolens.Cancelled
+
+    with pytest.raises(nephrolens.Cancelled):
+        nephrolens.train(cohort, tmp_path / "a.onnx", classes="glomerulus", on_epoch=cancel)
+    assert not (tmp_path / "a.onnx").exists()
+    assert load_model(tmp_path / "a-stopped.onnx").description == shipped("glomeruli").description
+
+
+def test_one_subject_cannot_be_validated(cohort, tmp_path):
+    sheet = pd.DataFrame(
+        {"slide": [cohort.with_name("control0.tif")], "structures": cohort.with_name("control0.geojson")}
+    )
+    with pytest.raises(InputError, match="two or more subjects"):
+        nephrolens.train(sheet, tmp_path / "a.onnx")
+
+
+def test_the_graph_network_sees_arrangement_in_subjects_kept_out():
+    patches, _, outcomes = arranged_cohort(0)
+    truth = outcomes.set_index("subject")["egfr"] < 60
+    scores = graph_scores(patches, patches["kind"].to_numpy() - 2.0, neighbours(patches), truth[:18])
+    assert np.mean((scores[truth.index] > 0) == truth) > 0.9
+
+
+def test_eight_bit_descriptions_follow_the_float_network(tissue):
+    import onnxruntime
+
+    path, patches = resnet.weights_file(None), np.stack([tissue.image[:256, :256], tissue.image[512:, 512:] // 2])
+    exact = onnxruntime.InferenceSession(resnet.float_network(path).SerializeToString())
+    expected = exact.run(None, {"patches": resnet.as_input(patches)})[0][..., 0, 0]
+    for ours, theirs in zip(resnet.embedder(path, calibration_patches)(patches), expected, strict=True):
+        assert np.corrcoef(ours, theirs)[0, 1] > 0.95
