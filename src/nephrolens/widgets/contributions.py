@@ -65,12 +65,12 @@ def _read_slide(path: Path) -> list[LayerData]:
     return [layers.slide_layer(open_slide(path), path)]
 
 
-def slide_reader(_path: str | Sequence[str]) -> Reader:
-    return lambda path: [layer for one in _paths(path) for layer in _read_slide(one)]
+def slide_reader(path: str | Sequence[str]) -> Reader:
+    return lambda paths: [layer for one in _paths(paths) for layer in _read_slide(one)]
 
 
-def outline_reader(_path: str | Sequence[str]) -> Reader:
-    return lambda path: [layer for one in _paths(path) for layer in _read_outlines(one)]
+def outline_reader(path: str | Sequence[str]) -> Reader:
+    return lambda paths: [layer for one in _paths(paths) for layer in _read_outlines(one)]
 
 
 def _structures_of(data: Any, about: dict[str, Any], kind: str) -> Structures:

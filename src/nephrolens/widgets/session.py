@@ -72,6 +72,7 @@ class Session(QObject):
             (camera.center, self._on_camera),
             (camera.zoom, self._on_camera),
             (events.inserted, self._on_layers),
+            (events.removing, self._on_removing),
             (events.removed, self._on_layers),
         ]
         for event, callback in self._links:
@@ -133,6 +134,10 @@ class Session(QObject):
 
     def _on_camera(self, _event: object) -> None:
         self._timers["view"].start()
+
+    def _on_removing(self, _event: object) -> None:
+        """napari then runs its waiting OpenGL commands, which crashes it unless its own context is the current one."""
+        self.viewer.window._qt_viewer.canvas.native.makeCurrent()
 
     def _on_layers(self, event: Any = None) -> None:
         layer = getattr(event, "value", None)
