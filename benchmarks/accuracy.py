@@ -127,7 +127,7 @@ def boundary(role):
             start = time.perf_counter()
             found = finder.outline_at(point[None])
             seconds = time.perf_counter() - start
-            box = Box.around(*truth.centroids[k], round(4 * np.sqrt(truth.areas[k] / np.pi))).clipped(
+            box = Box.around(truth.centroids[k], round(4 * np.sqrt(truth.areas[k] / np.pi))).clipped(
                 Box.of(slide.shape)
             )
             true, rows, cols = truth.mask(k, box), *np.ogrid[box.slices]

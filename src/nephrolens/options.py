@@ -126,7 +126,7 @@ class Settings:
 def _numbers_or(word: str, value: Any, count: int, what: str) -> Any:
     if value is None or (isinstance(value, str) and value.strip().lower() == word):
         return value and word
-    rows = [re.split(r"[,;\s]+", value.strip())] if isinstance(value, str) else value
+    rows: Any = [re.split(r"[,;\s]+", value.strip())] if isinstance(value, str) else value
     try:
         numbers = tuple(float(x) for row in rows for x in (row if hasattr(row, "__iter__") else [row]))
     except (TypeError, ValueError):

@@ -61,7 +61,7 @@ def tissue_pixels(slide: Slide, areas: Sequence[Structures] = ()) -> np.ndarray:
     """A repeatable sample of the pixels of the tissue, or of its part in some areas."""
     tissue = find_tissue(slide, areas[0].bounds() if areas else None)
     boxes = [
-        Box.around(*point, SAMPLE_PATCH).clipped(Box.of(slide.shape)) for point in tissue.spread_points(SAMPLE_PATCHES)
+        Box.around(point, SAMPLE_PATCH).clipped(Box.of(slide.shape)) for point in tissue.spread_points(SAMPLE_PATCHES)
     ]
     boxes = [Box.of(slide.shape)] if boxes and Box.of(slide.shape).area <= SAMPLE_PATCHES * SAMPLE_PATCH**2 else boxes
     parts = [slide.read(box)[np.logical_and.reduce([one.cover(box) for one in (tissue, *areas)])][::3] for box in boxes]

@@ -159,7 +159,7 @@ def _sample(image: Raster, centres: np.ndarray | None = None) -> np.ndarray:
             side = math.isqrt(SAMPLE_PATCHES)
             centres = (np.indices((side, side)).reshape(2, -1).T + 0.5) / side * whole.shape
         chosen = centres[:: math.ceil(len(centres) / SAMPLE_PATCHES)]
-        boxes = [Box.around(row, col, SAMPLE_PATCH).clipped(whole) for row, col in chosen]
+        boxes = [Box.around((row, col), SAMPLE_PATCH).clipped(whole) for row, col in chosen]
     return np.concatenate([lazy.read(image, box)[::2, ::2].reshape(-1, *image.shape[2:]) for box in boxes])
 
 

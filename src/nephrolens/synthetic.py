@@ -39,7 +39,7 @@ def generate(seed: int = 0, size: int = 1024, disease: float = 0.0, mpp: float =
     """A square field of `size` pixels. The same arguments give the same field."""
     painter = _Painter(np.random.default_rng(seed), size, mpp, float(disease))
     labels = painter.lay_out()
-    painter.paint_interstitium(sum(labels.values()) == 0)
+    painter.paint_interstitium(~np.any(list(labels.values()), axis=0))
     painter.paint_tubules(labels["tubule"])
     labels["tuft"] = painter.paint_glomeruli(labels["glomerulus"])
     labels["lumen"] = painter.paint_arteries(labels["artery"])

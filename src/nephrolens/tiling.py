@@ -30,9 +30,9 @@ class Box(NamedTuple):
         return cls(0, 0, shape[0], shape[1])
 
     @classmethod
-    def around(cls, row: float, col: float, size: int) -> Self:
-        """A square centred on a point."""
-        top, left = round(row - (size - 1) / 2), round(col - (size - 1) / 2)
+    def around(cls, point: Iterable[float], size: int) -> Self:
+        """A square centred on a (row, column) point."""
+        top, left = (round(at - (size - 1) / 2) for at in point)
         return cls(top, left, top + size, left + size)
 
     @property

@@ -1,8 +1,4 @@
-"""A real napari window. Without a screen one is made with Xvfb, and these tests fail rather than skip."""
-
-import os
-import shutil
-import subprocess
+"""A real napari window. On Linux pytest-xvfb makes a screen; without any, these tests fail rather than skip."""
 
 import pytest
 
@@ -10,20 +6,9 @@ from nephrolens.options import has_screen
 
 
 @pytest.fixture(scope="session")
-def screen():
-    if has_screen():
-        yield
-        return
-    if not shutil.which("Xvfb"):
+def qapp_args():
+    if not has_screen():
         pytest.fail("There is no screen and no Xvfb: `python scripts/check.py` installs or names what is needed.")
-    command = ["Xvfb", "-displayfd", "1", "-screen", "0", "1366x768x24", "-nolisten", "tcp", "-terminate"]
-    server = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
-    os.environ["DISPLAY"] = f":{server.stdout.readline().strip()}"
-    yield server  # it ends when Qt lets go of it
-
-
-@pytest.fixture(scope="session")
-def qapp_args(screen):
     return []
 
 
@@ -54,7 +39,8 @@ def dock(viewer, qtbot):
         def press(self, panel, title, fails=False):
             from qtpy.QtWidgets import QPushButton
 
-            next(one for one in panel.findChildren(QPushButton) if one.text().startswith(title)).click()
+            buttons = [one for one in panel.findChildren(QPushButton) if one.text().startswith(title)]
+            min(buttons, key=lambda button: len(button.text())).click()
             self.wait()
             assert bool(panel.message.styleSheet()) == fails, panel.message.text()
             return panel.message.text()

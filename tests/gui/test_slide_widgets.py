@@ -137,6 +137,7 @@ def test_the_nuclei_that_the_user_corrected_are_the_ones_counted(viewer, dock, o
     assert features["nucleus_area"][1:].gt(0).all()
     dock.press(measure, "Measure")
     review.kind.setCurrentText("nucleus")
+    dock.press(review, "Start")
     dock.press(review, "Reject")
     assert measure.session.table["nuclei_count"].item() == len(features) - 2
 

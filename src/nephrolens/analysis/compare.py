@@ -261,8 +261,8 @@ def _paper(
 ) -> tuple[list[str], dict[str, np.ndarray]] | None:
     cells = spread.count.index
     subjects = [cell[-1] for cell in cells if cell[:3] == (*stratum, control) and (*stratum, group, cell[-1]) in cells]
-    pairs = ([(*stratum, one, subject) for subject in subjects] for one in (control, group))
-    return (subjects, paper_rule.per_subject(spread, *pairs)) if subjects else None
+    before, after = ([(*stratum, one, subject) for subject in subjects] for one in (control, group))
+    return (subjects, paper_rule.per_subject(spread, before, after)) if subjects else None
 
 
 def _finished(results: pd.DataFrame, primary: list[str]) -> pd.DataFrame:

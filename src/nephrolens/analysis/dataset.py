@@ -133,7 +133,7 @@ class Dataset:
         return values
 
     def matrix(self, names: Sequence[str], dtype: type = float) -> np.ndarray:
-        matrix = np.empty((len(names), len(self.rows)), dtype)
+        matrix: np.ndarray = np.empty((len(names), len(self.rows)), dtype)
         for row, name in zip(matrix, names, strict=True):
             row[:] = self.values(name)
         return matrix.T

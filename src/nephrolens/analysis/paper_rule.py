@@ -1,5 +1,7 @@
 """The pathomics paper's paired analysis, which tests the objects of each subject's two kidneys against each other."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -11,7 +13,9 @@ ALPHA = 0.005
 SIGNIFICANT_SHARE = 0.6
 
 
-def per_subject(spread: Spread, control: list[tuple[str, ...]], group: list[tuple[str, ...]]) -> dict[str, np.ndarray]:
+def per_subject(
+    spread: Spread, control: Sequence[tuple[str, ...]], group: Sequence[tuple[str, ...]]
+) -> dict[str, np.ndarray]:
     """Arrays of subjects by features, for the cells of the control and of the other group in the same order."""
     (n0, mean0, var0, median0, dev0, dev_var0), (n1, mean1, var1, median1, dev1, dev_var1) = (
         [part.loc[cells].to_numpy() for part in vars(spread).values()] for cells in (control, group)

@@ -46,7 +46,8 @@ def scored_objects(data: Dataset, object_class: str | None) -> tuple[str, Datase
     """The class that is scored, by default the glomeruli, and its rows."""
     classes = list(data.rows["class"].unique())
     name = object_class or next(
-        (one for one in ("glomerulus", "tuft") if one in classes), classes[0] if len(classes) == 1 else "glomerulus"
+        (one for one in ("glomerulus", "tuft") if one in classes),
+        classes[0] if len(classes) == 1 and classes != [ALL] else "glomerulus",
     )
     if name not in classes and classes != [ALL]:
         raise InputError(

@@ -40,7 +40,7 @@ def can_train() -> bool:
 def _slides(sheet: SheetLike | list[Outlined], mpp: float | None, settings: Settings) -> list[Outlined]:
     if isinstance(sheet, list):
         return sheet
-    study, slides = Study.open(sheet) if Study.is_at(sheet) else None, []  # type: ignore[arg-type]
+    study, slides = Study.open(sheet) if Study.is_at(sheet) else None, []
     for done, entry in enumerate(entries := entries_with(sheet, mpp)):
         report("Reading outlines", done, len(entries))
         slides.append(

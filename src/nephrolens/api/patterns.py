@@ -121,7 +121,9 @@ def patterns(
     for done, entry in enumerate(study.entries):
         report("Drawing maps", done, len(study.entries))
         maps[entry.name] = pattern_report.map_picture(table[table["slide"] == entry.name], study.slide(entry), model)
-        write_bytes(folder / "maps" / f"{study.folder(entry).path.name}.png", imagecodecs.png_encode(maps[entry.name]))
+        write_bytes(
+            folder / "maps" / f"{study.folder(entry).path.name}.png", bytes(imagecodecs.png_encode(maps[entry.name]))
+        )
     write_report(
         folder,
         "Tissue patterns",

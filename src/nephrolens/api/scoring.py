@@ -185,7 +185,7 @@ def score_apply(
             if source.study:
                 _check_alike(formula, source.study)
         else:
-            source = Source.open(_measured(formula, slides, (folder or Path(scratch)) / "study", mpp, options))  # type: ignore[arg-type]
+            source = Source.open(_measured(formula, slides, (folder or Path(scratch)) / "study", mpp, options))
             if source.table.empty:
                 raise InputError(
                     f"No {formula.object_class} was found, and the score needs some: "

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -14,7 +14,7 @@ from nephrolens.progress import notify
 from nephrolens.study.folder import Study
 from nephrolens.study.running import refresh
 
-TableLike = str | Path | pd.DataFrame | Study
+TableLike: TypeAlias = str | Path | pd.DataFrame | Study
 
 
 @dataclass(frozen=True, eq=False)

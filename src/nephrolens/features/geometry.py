@@ -1,5 +1,7 @@
 """Plane geometry of one outline, compiled so that a million small objects take seconds."""
 
+from typing import Any
+
 import numpy as np
 
 from nephrolens.jit import kernel
@@ -23,7 +25,7 @@ def area_and_length(points: np.ndarray, starts: np.ndarray, height: float, width
 
 
 @kernel
-def convex_hull(points: np.ndarray, per_pixel: int, height: float, width: float) -> np.ndarray:
+def convex_hull(points: np.ndarray, per_pixel: Any, height: float, width: float) -> np.ndarray:
     """The hull, in µm, of points whose rows are multiples of `1 / per_pixel`. That lets buckets do the sorting."""
     top = bottom = points[0, 0]
     for i in range(len(points)):

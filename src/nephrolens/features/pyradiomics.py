@@ -53,7 +53,7 @@ def _for(protocol: Protocol) -> tuple[Any, list[str]]:
 def _compute(batch: Batch) -> np.ndarray:
     extractor, names = _for(batch.protocol)
     table = np.full((len(batch.objects), len(batch.channels), len(names)), np.nan)
-    for k in np.flatnonzero(is_planar(batch.objects.boxes)):
+    for k in np.flatnonzero(is_planar(batch.objects.boxes)).tolist():
         part, mask = batch.object_crop(k, CONTEXT)
         for c, image in enumerate(batch.channels):
             try:

@@ -40,7 +40,8 @@ def float_network(path: Path) -> Any:
     from onnx import TensorProto, helper, numpy_helper
     from safetensors.numpy import load_file
 
-    weights, nodes, constants = load_file(path), [], []
+    weights, constants = load_file(path), []
+    nodes: list[Any] = []
 
     def node(kind: str, *inputs: str, **attributes: Any) -> str:
         nodes.append(helper.make_node(kind, inputs, [f"n{len(nodes)}"], **attributes))

@@ -80,7 +80,7 @@ class Drawing:
     @property
     def reach(self) -> np.ndarray:
         """The greatest row and column of any outline."""
-        return shapely.total_bounds(shapely.from_wkb(self._packed or [None]))[2:]
+        return shapely.total_bounds(shapely.from_wkb(self._packed or [shapely.Polygon().wkb]))[2:]
 
     def add_layer(
         self, class_name: str, regions: Iterable[tuple[shapely.Geometry | None, bool, dict[str, Any]]]
@@ -151,7 +151,7 @@ class Drawing:
                 "were drawn at another resolution, give --outline-scale (this image's width over that one's)."
             )
         notify(f"{source}: left out {outside.sum()} outlines that lie outside the image.")
-        return structures.take(~outside)
+        return structures.take(np.flatnonzero(~outside))
 
 
 def _labelled(objects: pd.DataFrame) -> pd.DataFrame:

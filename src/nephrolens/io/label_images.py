@@ -153,5 +153,5 @@ def write_labels(path: Path, structures: Structures, spacing: Spacing | None) ->
                 compressionargs={"level": 1},
                 maxworkers=2,
                 buffersize=2**25,
-                **level,  # type: ignore[arg-type]
+                **level,
             )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -51,4 +52,4 @@ def open_slide(image: ImageLike, mpp: PixelSize | None = None) -> Slide:
         if spacing and not np.allclose(spacing, slide.spacing, rtol=SAME_PIXEL_SIZE):
             notify(f"{path.name} states {spacing[1]:.4g} µm per pixel; using {slide.mpp:.4g}, as given.")
         return slide
-    return Slide.from_arrays(image if isinstance(image, Sequence) else [image], mpp)
+    return Slide.from_arrays(image if isinstance(image, list | tuple) else [cast(Raster, image)], mpp)

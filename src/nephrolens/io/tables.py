@@ -132,9 +132,8 @@ def _read_text(path: Path, required: Sequence[str]) -> tuple[pd.DataFrame, str]:
         (len(top[i]), separator, i) for separator, top in tops.items() if (i := _header_row(top, required)) is not None
     ]
     if not found:
-        raise _missing_columns(
-            path.name, max((row for top in tops.values() for row in top[:5]), key=len, default=[]), required
-        )
+        widest = max((row for top in tops.values() for row in top[:5]), key=len, default=[])
+        raise _missing_columns(path.name, widest, required)
     _, separator, header = max(found, key=lambda candidate: candidate[0])
     if path.stat().st_size <= TYPED_BY_PEOPLE_BYTES:
         return _from_rows(list(rows(separator)), header, path.name), separator

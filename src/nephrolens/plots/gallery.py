@@ -40,7 +40,7 @@ def thumbnail(
 ) -> np.ndarray:
     """The object at position `k`, outlined. One `side_um` for several lets their sizes be compared."""
     centre = structures.boxes[k].reshape(2, 2).mean(axis=0) - 0.5
-    box = Box.around(*centre, math.ceil((side_um or side_around(slide, structures, k)) / slide.mpp))
+    box = Box.around(centre, math.ceil((side_um or side_around(slide, structures, k)) / slide.mpp))
     rgb = picture(slide, box, size)
     mask = cv2.resize(structures.mask(k, box).view(np.uint8), rgb.shape[1::-1], interpolation=cv2.INTER_NEAREST)
     rgb[rim(mask.view(bool))] = OUTLINE

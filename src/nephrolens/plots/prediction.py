@@ -17,7 +17,7 @@ def roc_curves(curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
 
     figure, (axes,) = new_figure(4.6, 4.6)
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.6)
-    names = []
+    names: list[str] = []
     for name, (truth, scores) in curves.items():
         if truth.any() and not truth.all():
             false, true, _ = roc_curve(truth, scores)

@@ -59,7 +59,7 @@ class Finder:
     def _sample(self) -> np.ndarray:
         """Tissue pixels from all over the slide, whose histograms are the ones that get specified."""
         boxes = [
-            Box.around(*point, 64).clipped(Box.of(self.working.shape))
+            Box.around(point, 64).clipped(Box.of(self.working.shape))
             for point in self._tissue.spread_points(SAMPLE_PATCHES)
         ]
         return np.concatenate(
@@ -91,7 +91,7 @@ class Finder:
 
     def evidence_at(self, point: np.ndarray) -> tuple[Box, dict[str, np.ndarray]]:
         """The working box around a (row, column) working point, and the intermediate images of its boundary."""
-        box = Box.around(*point, WORKING_CROP)
+        box = Box.around(point, WORKING_CROP)
         return box, boundary.evidence(
             cv2.resize(self.working.read_mirrored(box), (CROP, CROP), interpolation=cv2.INTER_CUBIC)
         )
@@ -151,7 +151,7 @@ class Finder:
 def likeliest_species(slide: Slide) -> str:
     """The preset under which most of a trial square looks like glomeruli."""
     centres = find_tissue(slide).spread_points(1)
-    trial = Box.around(*(centres[0] if len(centres) else (0, 0)), round(TRIAL_UM / slide.mpp))
+    trial = Box.around((centres[0] if len(centres) else (0, 0)), round(TRIAL_UM / slide.mpp))
     area = Structures.from_box(trial, "", slide.shape)
 
     def support(species: str) -> float:

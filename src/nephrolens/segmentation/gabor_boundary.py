@@ -1,6 +1,7 @@
 """The outline of one glomerulus from its texture (Ginley et al. 2017), on a crop scaled so that it has a set size."""
 
 from functools import cache
+from typing import Any
 
 import cv2
 import numpy as np
@@ -122,7 +123,7 @@ def _best_loop(gain: np.ndarray, bend: float) -> tuple[np.ndarray, float]:
                 value = total[step - 1, before] - bend * (r - before) ** 2 + gain[step % rays, r]
                 if value > total[step, r]:
                     total[step, r], came_from[step, r] = value, before
-    path, r, gained = np.zeros(rays), np.argmax(total[-1]), 0.0
+    path, r, gained = np.zeros(rays), int(np.argmax(total[-1])), 0.0
     for step in range(2 * rays, rays // 2, -1):
         if step <= rays + rays // 2:  # the middle turn is free of both ends
             path[step % rays] = r
@@ -167,7 +168,7 @@ def outline(maps: dict[str, np.ndarray]) -> tuple[np.ndarray, float]:
         polar["nuclei"] -= polar["nuclei"][:, DIAMETER // 4 : 3 * DIAMETER // 4].mean()
         gains = marks | {name: polar[name].cumsum(axis=1) for name in ("combined", "texture", "nuclei")}
         gains["size"] = -(np.log(np.maximum(radii, 1) / (DIAMETER / 2)) ** 2)
-        gain = sum(WEIGHTS[name] * one for name, one in gains.items())
+        gain: Any = sum(WEIGHTS[name] * one for name, one in gains.items())
         path, _ = _best_loop(np.ascontiguousarray(gain[:, NEAREST:FARTHEST], np.float64), WEIGHTS["bend"])
         on_path = np.arange(RAYS), path.astype(int) + NEAREST
         smooth = fft.irfft(fft.rfft(path + NEAREST + OUTWARD)[:7], RAYS)

@@ -54,7 +54,7 @@ def _alone(study: Study, entry: Entry) -> Study:
 def _locally(study: Study, entries: list[Entry]) -> list[list[str]]:
     import dask
 
-    context, started = copy_context(), []  # type: ignore[var-annotated]
+    context, started = copy_context(), []
     small = all(
         file.is_file() and file.stat().st_size < SMALL_FILE_BYTES for file in (one.files["slide"] for one in entries)
     )

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import chain, count
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -20,7 +20,7 @@ MAX_ROWS = 100_000
 _LABEL_FOLDERS = ("masks", "labels", "annotations", "outlines", "structures")
 _LABEL_ENDING = re.compile(r"[ _.-](masks?|labels?|classes|annotations?|outlines|structures)$", re.IGNORECASE)
 
-SheetLike = str | Path | pd.DataFrame
+SheetLike: TypeAlias = str | Path | pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ def sheet_of_folder(folder: Path) -> pd.DataFrame:
     companions = [path.with_suffix("") for path in files if path.suffix.lower() == ".mrxs"] + [
         path.parent for path in files if path.name == "study.json"
     ]
-    images, drawn = [], {}
+    images = []
+    drawn: dict[tuple[tuple[str, ...], str], str] = {}
     for path in files:
         *folders, _ = path.relative_to(folder).parts
         name, suffix = slides.slide_name(path), path.suffix.lower()

@@ -120,7 +120,7 @@ class Canvas:
             or not len(rows := np.flatnonzero(features["index"].to_numpy() == label))
         ):
             return []
-        names = [name for name in dict.fromkeys([*HOVER, self.colored_by]) if name in features]
+        names = [name for name in dict.fromkeys([*HOVER, self.colored_by or ""]) if name in features]
         names += list(features.columns[9:12]) * (len(names) < 4)
         return [f"{titled(name)}: {text}" for name in names if (text := shown(features[name].iloc[rows[0]]))]
 
@@ -129,7 +129,7 @@ class Canvas:
         known = values[np.isfinite(values)]
         low, high = np.percentile(known, [2, 98]) if known.size else (0, 1)
         low, high = (low, high) if low < high else (low - 0.5, high + 0.5)
-        style = {
+        style: dict[str, Any] = {
             "name": titled(name),
             "colormap": "viridis",
             "contrast_limits": (low, high),
@@ -137,12 +137,12 @@ class Canvas:
             "rgb": False,
         }
         self.put(COLORS, Image, **drawn, **style).colorbar.visible = True
-        self.viewer.text_overlay.update({"text": f"Colour: {titled(name)}", "visible": True})
+        self.viewer.canvas.overlays.text.update({"text": f"Colour: {titled(name)}", "visible": True})
         self.colored_by = name
 
     def uncolor(self) -> None:
         if self.colored_by:
-            self.viewer.text_overlay.visible = False
+            self.viewer.canvas.overlays.text.visible = False
         self.colored_by = None
         self.remove(COLORS)
 

@@ -1,6 +1,7 @@
 """The Compare widget: which features of which compartment differ between groups."""
 
 from pathlib import Path
+from typing import Any
 
 from qtpy.QtWidgets import QLineEdit
 
@@ -86,7 +87,7 @@ class Compare(TablePanel):
         self.load(self._compare)
 
     def _compare(self, source: Source) -> None:
-        choices = chosen_options(self.lines) | {
+        choices: dict[str, Any] = chosen_options(self.lines) | {
             "by": self.by.currentText(),
             "control": self.control.currentText(),
             "design": text_of(self.design),

@@ -247,4 +247,4 @@ def _figure(source: Source, state: dict[str, Any], cutoff: float | None) -> tupl
             data.values(state["second"]),
             [titled(state[name]) for name in ("first", "second")],
         )
-    return scatter(points := rows.assign(x=x, y=y), groups, *titles, title), points
+    return scatter(points := rows.assign(x=x, y=y), groups, titles[0], titles[1], title), points

@@ -22,7 +22,7 @@ def view(
     is_path = isinstance(source, str | Path)
     study = Study.open(source) if is_path and Path(source).is_dir() else None
     slide = None if source is None or study else open_slide(source, mpp)
-    chosen = with_options(settings or (study and study.settings), options)
+    chosen = with_options(settings or (study.settings if study else None), options)
     if not has_screen():
         raise InputError("There is no screen to open napari on: run this on a desktop.")
     try:

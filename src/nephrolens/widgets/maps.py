@@ -186,8 +186,8 @@ class FeatureMaps(SlidePanel):
         if self.map is None:
             raise InputError("There is no map yet: press Show map.")
         view = self.view(VIEW_UM)
-        box = Box.around(*np.reshape(view, (2, 2)).mean(axis=0), min(view.shape) // 4)
-        style = {
+        box = Box.around(np.reshape(view, (2, 2)).mean(axis=0), min(view.shape) // 4)
+        style: dict[str, Any] = {
             "shape_type": "rectangle",
             "edge_color": "cyan",
             "face_color": [(0, 1, 1, 0.05)],
@@ -199,7 +199,7 @@ class FeatureMaps(SlidePanel):
         self._list_drivers()
 
     def _list_drivers(self, _event: Any = None) -> None:
-        layer = self.session.desk and self.session.canvas.get(BOX)
+        layer = self.session.canvas.get(BOX) if self.session.desk else None
         if layer is not None and layer.nshapes and (feature_map := self.map):
             corners, scale = layer.data[0], self.session.work.slide.step_from(feature_map.slide)
             box = Box(*corners.min(axis=0), *corners.max(axis=0)).scaled(scale)

@@ -71,7 +71,7 @@ class Measure(SlidePanel):
                 if len(own) > 1 and all(map(layers.class_of, own))
                 else own[::-1][int(np.argmax(is_labels[::-1]))].name
             )
-        elif found is not None and found is not self._known[1] and self.session.desk.has_new_outlines:
+        elif found is not None and found is not self._known[1] and self.session.require_desk().has_new_outlines:
             newest = FOUND_HERE
         self._known = own, found
         refill(
@@ -126,7 +126,9 @@ class Measure(SlidePanel):
             corrected = f", with your {len(work.corrections.outlines)} saved corrections" * bool(
                 work.corrections.outlines
             )
-            self.say(f"Measured {len(self.session.table):,} objects at {work.slide.mpp:.4g} µm per pixel{corrected}.")
+            self.say(
+                f"Measured {self.table.rows.rowCount():,} objects at {work.slide.mpp:.4g} µm per pixel{corrected}."
+            )
 
         self.session.change(step, done)
 

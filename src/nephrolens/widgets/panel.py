@@ -294,7 +294,7 @@ class Panel(QWidget):
         QDesktopServices.openUrl(QUrl.fromLocalFile(str(folder.resolve() / "report.html")))
 
 
-def chosen_options(lines: dict[str, QLineEdit]) -> dict[str, str]:
+def chosen_options(lines: dict[str, QLineEdit]) -> dict[str, Any]:
     return {name: text for name, line in lines.items() if (text := text_of(line))}
 
 

@@ -141,10 +141,10 @@ class Patterns(Panel):
                 self.session.close_slides(self._image)
                 self._image = self.session.viewer.add_layer(Image(data, **style))
                 self.session.viewer.reset_view()
-            colors = {
-                None: "transparent",
-                **{k: np.divide(pattern_color(k), 255) for k in range(1, len(model.names) + 1)},
+            colors: dict[int | None, Any] = {
+                k: np.divide(pattern_color(k), 255) for k in range(1, len(model.names) + 1)
             }
+            colors[None] = "transparent"
             features = pd.DataFrame({"index": range(len(model.names) + 1), "pattern": ["no tissue", *model.names]})
             self.session.canvas.put(
                 MAP,

@@ -45,7 +45,7 @@ class Review(Panel):
             ("Next slide", self.next_slide, "Go on to another slide of the study."),
         )
         self.position = self.add(QLabel(wordWrap=True))
-        keys = {
+        keys: dict[str, tuple[str, Callable[[], object], str]] = {
             "Left": ("Back (←)", partial(self.move_by, -1), "The object before."),
             "A": ("Accept (A)", self.accept, "It is right as it is."),
             "R": ("Reject (R)", self.reject, "It is not measured, and not counted."),
@@ -150,7 +150,7 @@ class Review(Panel):
     def _on_selected(self, name: str, label: int) -> None:
         if self._queue is not None:
             for place in np.flatnonzero(self._queue.is_class(name) & (self._queue.labels == label)):
-                self.go_to(place, look=False)
+                self.go_to(int(place), look=False)
 
     def _judge(self, word: str, verdict: Callable[[Corrections, Structures], Corrections], step: int = 1) -> None:
         one = self._current()

@@ -140,7 +140,7 @@ class Session(QObject):
         self.viewer.window._qt_viewer.canvas.native.makeCurrent()
 
     def _on_layers(self, event: Any = None) -> None:
-        layer = getattr(event, "value", None)
+        layer: Any = getattr(event, "value", None)
         if layer is not None and layers.ROLE in layer.metadata:
             return
         for desk in [desk for desk in self.desks if desk.canvas.image not in self.viewer.layers]:
@@ -160,7 +160,13 @@ class Session(QObject):
 
             def opened(_: Work | None) -> Work:
                 try:
-                    folder = of_study[0].folder(of_study[1]) if of_study else path and SlideFolder.outside_a_study(path)
+                    folder = (
+                        of_study[0].folder(of_study[1])
+                        if of_study
+                        else SlideFolder.outside_a_study(path)
+                        if path
+                        else None
+                    )
                     work = Work.open(read(), folder, *of_study or ())
                 except InputError as error:
                     desk.problem = str(error)
@@ -237,7 +243,11 @@ class Session(QObject):
             )
             return layers.value_pyramid(structures, values), values
 
-        self.runner.start(job, lambda result: canvas.image in self.viewer.layers and canvas.color(*result, name))
+        def show(result: tuple[dict[str, Any], np.ndarray]) -> None:
+            if canvas.image in self.viewer.layers:
+                canvas.color(*result, name)
+
+        self.runner.start(job, show)
 
     def select(self, name: str, label: int, *, look: bool = False) -> None:
         structures = self.work.by_class.get(name)
@@ -262,7 +272,7 @@ class Session(QObject):
         for name, structures in self.work.by_class.items():
             layer = self.canvas.layer_of(name)
             if (layer is None or layer.visible or self.canvas.colored_by) and (
-                near := structures.take(structures.query(Box.around(*point, 3)))
+                near := structures.take(structures.query(Box.around(point, 3)))
             ):
                 hits += [(near.areas[k], name, int(near.labels[k])) for k in near.locate(point[None]) if k >= 0]
         self.select(*min(hits)[1:]) if hits else self.canvas.remove(SELECTED)
@@ -281,8 +291,9 @@ class Session(QObject):
         self._timers["regions"].start()
 
     def _show_regions(self) -> None:
-        for name in ((drawn := self.work.drawn_regions) and drawn.classes) or ():
-            self._region_layer(name, drawn.of_class(name))
+        if drawn := self.work.drawn_regions:
+            for name in drawn.classes:
+                self._region_layer(name, drawn.of_class(name))
 
     def _save_regions(self) -> None:
         """A region whose layer was deleted stays: it goes when its shapes are deleted."""

@@ -44,7 +44,7 @@ class SlidePanel(Panel):
     def refresh(self) -> None:
         """Bring the controls up to date with the layers and the work."""
         desk = self.session.desk
-        refill(self.image, [layer.name for layer in self.session.images()], desk and desk.canvas.image.name)
+        refill(self.image, [layer.name for layer in self.session.images()], desk.canvas.image.name if desk else None)
         work = desk and desk.work
         size = f"{work.slide.mpp:.6g}" if work and work.slide.known_spacing else ""
         if size != self._shown_size:
@@ -94,7 +94,7 @@ class SlidePanel(Panel):
         """The visible part of the image, or the middle of it where it is wider than `most_um`."""
         box = layers.visible_box(self.session.canvas.image)
         centre = np.reshape(box, (2, 2)).mean(axis=0)
-        return box.clipped(Box.around(*centre, round(most_um / self.session.work.slide.mpp)))
+        return box.clipped(Box.around(centre, round(most_um / self.session.work.slide.mpp)))
 
     def live_row(self, preview: Callable[[], None], title: str = "Preview") -> None:
         """A box that, while ticked, has `preview` run again whenever the view or a setting changes."""

@@ -60,7 +60,7 @@ class Study(Panel):
             ("Run", self.run, "Find, measure and compare. Only what is new or has changed is done again."),
             (
                 "Open report",
-                lambda: self.open_report(self.session.study and self.session.study.path),
+                lambda: self.open_report(self.session.results_folder("")),
                 "In your browser.",
             ),
             ("Last study", self._open_last, "Reopen the study that was open before."),

@@ -40,12 +40,8 @@ class Train(Panel):
         self.figure = self.add(FigureView(220))
 
     def train(self) -> None:
-        out, settings, epochs, history = (
-            required(self.out, "where to save the model"),
-            self.session.settings,
-            self.epochs.value(),
-            [],
-        )  # type: ignore[var-annotated]
+        out, settings = required(self.out, "where to save the model"), self.session.settings
+        epochs, history = self.epochs.value(), []
         works = [desk.work for desk in self.session.desks if desk.work and desk.work.structures]
         source: Any = text_of(self.source) or (self.session.study and self.session.study.path)
         source = source or [Outlined(work.slide, work.slide.name, work.structures, work.regions) for work in works]

@@ -62,7 +62,8 @@ def _values(anatomy: Anatomy) -> list[float]:
 
 def _draw(anatomy: Anatomy, i: int, tolerance: float) -> np.ndarray:
     nuclei = anatomy.pieces[NUCLEI]
-    count, weights = len(nuclei.areas), np.zeros(len(nuclei.areas))
+    count = len(nuclei.areas)
+    weights: np.ndarray = np.zeros(count)
     if count >= MIN_NUCLEI:
         degrees, values, owners = _graphs(nuclei.centroids * MPP)
         which, how = divmod(i - 2, 3)

@@ -129,7 +129,7 @@ def _nuclear_values(anatomy: Anatomy) -> list[float]:
     rings, pixels = _nuclear_rings(anatomy), anatomy.pieces[NUCLEI].areas
     held = count_codes(anatomy.codes, rings.runs, rings.offsets)
     means = [held[:, PAS] / rings.areas, held[:, LUMEN] / rings.areas, rings.areas * MPP]
-    mode = summary(lambda areas: np.bincount(areas).argmax(), pixels)
+    mode = summary(lambda areas: int(np.bincount(areas).argmax()), pixels)
     return [
         *(summary(np.mean, one) for one in means),
         pixels.sum() * AREA,

@@ -222,7 +222,7 @@ def _band_values(anatomy: Anatomy) -> list[float]:
         own["area", band] = own["pieces", band] = own["piece_area", band] = Pieces.of(inside).areas * AREA
         own["depth", band] = np.sort(anatomy.thickness[inside]).astype(float) * MPP if band < 3 else None
     return [
-        how(own[what, band]) if how in (np.sum, len) else summary(how, own[what, band])  # type: ignore[operator, arg-type]
+        how(own[what, band]) if how in (np.sum, len) else summary(how, own[what, band])  # type: ignore[arg-type]
         for what, band, how in _BAND_FEATURES
     ]
 

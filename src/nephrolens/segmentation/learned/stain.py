@@ -31,7 +31,7 @@ def stain_chances(slide: Slide, structures: Structures | None = None) -> dict[st
         boxes = [whole]
     else:
         points = (find_tissue(slide) if structures is None else structures).spread_points(PATCHES)
-        boxes = [Box.around(row, col, PATCH).clipped(whole) for row, col in points / working.step_from(slide)]
+        boxes = [Box.around((row, col), PATCH).clipped(whole) for row, col in points / working.step_from(slide)]
     total = np.full(len(STAINS), 1e-3)
     for box in boxes:
         rgb = working.read(box)
