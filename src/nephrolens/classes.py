@@ -29,6 +29,8 @@ def canonical(name: object) -> str:
 
 def class_color(name: str) -> tuple[int, int, int]:
     """A colour-blind-safe RGB colour that a class always has."""
+    if name == "nucleus":  # they lie within all the others
+        return 0, 255, 255
     return PALETTE[(KNOWN_CLASSES.index(name) if name in KNOWN_CLASSES else zlib.crc32(name.encode())) % len(PALETTE)]
 
 

@@ -29,6 +29,7 @@ class Canvas:
         self.viewer, self.image = viewer, image
         self.borrowed: dict[str, Any] = {}  # the user's own label layers, by class
         self.colored_by: str | None = None
+        self.colored_classes: list[str] = []
         self._own: dict[object, Any] = {}
 
     def get(self, role: object) -> Any:
@@ -143,7 +144,7 @@ class Canvas:
     def uncolor(self) -> None:
         if self.colored_by:
             self.viewer.canvas.overlays.text.visible = False
-        self.colored_by = None
+        self.colored_by, self.colored_classes = None, []
         self.remove(COLORS)
 
     def highlight(self, box: Box) -> None:

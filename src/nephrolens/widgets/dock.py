@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from qtpy.QtWidgets import QComboBox, QPushButton, QStackedWidget, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QComboBox, QPushButton, QSizePolicy, QStackedWidget, QVBoxLayout, QWidget
 
 from nephrolens.widgets.compare import Compare
 from nephrolens.widgets.evaluate import Evaluate
@@ -55,7 +55,8 @@ class NephroLens(QWidget):
         self.setLayout(QVBoxLayout())
         self.layout().setContentsMargins(4, 4, 4, 4)
         self.layout().addWidget(beside(back, self.steps, forward))
-        self.layout().addWidget(self._stack)
+        self.layout().addWidget(self._stack, 1)
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         self._on_step(0)
 
     def _on_step(self, place: int) -> None:

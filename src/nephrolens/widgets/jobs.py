@@ -24,7 +24,11 @@ def title_of(name: str) -> str:
 
 def in_widget_words(message: str) -> str:
     """The library's messages name command-line options."""
-    return re.sub(r"(?<![\w-])--([a-z][a-z-]+)", lambda found: f"“{title_of(found[1])}”", message)
+    return re.sub(
+        r"(\()?(?<![\w-])--([a-z][a-z-]+)",
+        lambda found: "(under " * bool(found[1]) + f"“{title_of(found[2])}”",
+        message,
+    )
 
 
 class Runner(QObject):

@@ -19,6 +19,7 @@ from qtpy.QtWidgets import (
     QProgressBar,
     QPushButton,
     QScrollArea,
+    QSizePolicy,
     QVBoxLayout,
     QWidget,
 )
@@ -33,7 +34,7 @@ from nephrolens.widgets.jobs import Runner, in_widget_words, title_of
 from nephrolens.widgets.parts import FigureView, narrow
 from nephrolens.widgets.session import Session
 
-WIDTH = 380
+WIDTH, LABEL_WIDTH = 400, 88
 MAX_NOTICES = 4
 FOLDER = "folder"
 
@@ -94,7 +95,8 @@ class Panel(QWidget):
         self.setLayout(QVBoxLayout())
         self.layout().setContentsMargins(0, 0, 0, 0)
         for part in (scroller, self.message, self._progress):
-            self.layout().addWidget(part)
+            self.layout().addWidget(part, int(part is scroller))
+        self.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)  # else napari pads below it
         self.setMinimumWidth(WIDTH - 40)
         for runner in (self.runner, self.session.runner):
             runner.progressed.connect(self._show_progress)
@@ -165,7 +167,7 @@ class Panel(QWidget):
 
     def fold(self, title: str = "More settings") -> None:
         """The rows that follow are folded away, until something else is added."""
-        folded, holder = self.add(QCollapsible(title)), QWidget()
+        folded, holder = self.add(QCollapsible(title, expandedIcon="▼", collapsedIcon="►")), QWidget()
         folded.layout().setContentsMargins(0, 0, 0, 0)
         self._new_form(holder)
         folded.addWidget(holder)
@@ -176,7 +178,9 @@ class Panel(QWidget):
         assert self._form is not None
         widget.setToolTip(tip := in_widget_words(tip))
         widget.setAccessibleName(title)
-        self._form.addRow(QLabel(title, toolTip=tip), beside(widget, *others) if others else widget)
+        self._form.addRow(
+            QLabel(title, toolTip=tip, minimumWidth=LABEL_WIDTH), beside(widget, *others) if others else widget
+        )
         return widget
 
     def button(self, title: str, handler: Callable[[], object], tip: str) -> QPushButton:

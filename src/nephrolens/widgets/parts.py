@@ -15,6 +15,7 @@ from qtpy.QtWidgets import (
     QListView,
     QListWidget,
     QListWidgetItem,
+    QSizePolicy,
     QTableView,
     QVBoxLayout,
     QWidget,
@@ -112,6 +113,7 @@ class TableView(QTableView):
         self.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         self.setMinimumHeight(height)
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
         self.verticalHeader().hide()
         self.verticalHeader().setDefaultSectionSize(20)
         self.horizontalHeader().setResizeContentsPrecision(10)
@@ -165,6 +167,7 @@ class FigureView(QWidget):
         self.setVisible(figure is not None)
         if figure:
             self.layout().addWidget(canvas := FigureCanvasQTAgg(figure))
+            canvas.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
             canvas.mpl_connect("pick_event", lambda event: self.picked.emit(int(rows_picked(event)[0])))
 
 

@@ -208,11 +208,11 @@ class Session(QObject):
             desk.canvas.remove(("class", name))
         for name, view in views.items():
             desk.canvas.show_class(name, desk.work.by_class[name], *view)
-        colored_by = desk.canvas.colored_by
+        colored_by, classes = desk.canvas.colored_by, desk.canvas.colored_classes
         desk.canvas.uncolor()
         if desk is self.desk:
             if colored_by and self.table is not None and colored_by in self.table:
-                self.color_by(colored_by)
+                self.color_by(colored_by, classes)
             self.work_changed.emit()
             if then:
                 then()
@@ -246,6 +246,7 @@ class Session(QObject):
         def show(result: tuple[dict[str, Any], np.ndarray]) -> None:
             if canvas.image in self.viewer.layers:
                 canvas.color(*result, name)
+                canvas.colored_classes = shown
 
         self.runner.start(job, show)
 
@@ -271,7 +272,7 @@ class Session(QObject):
         hits = []
         for name, structures in self.work.by_class.items():
             layer = self.canvas.layer_of(name)
-            if (layer is None or layer.visible or self.canvas.colored_by) and (
+            if (layer is None or layer.visible or name in self.canvas.colored_classes) and (
                 near := structures.take(structures.query(Box.around(point, 3)))
             ):
                 hits += [(near.areas[k], name, int(near.labels[k])) for k in near.locate(point[None]) if k >= 0]
@@ -333,11 +334,11 @@ class Session(QObject):
 
         def show(layer_data: tuple[Any, dict[str, Any], str]) -> None:
             data, style, _ = layer_data
-            colored_by = self.desk and self.desk.canvas.colored_by
+            colors = (self.canvas.colored_by, self.canvas.colored_classes) if self.desk else (None, [])
             self.close_slides()
             style["metadata"][STUDY_SLIDE] = study, entry
             self.choose(self.viewer.add_layer(Image(data, **style | ({"name": "slide"} if self.is_blind else {}))))
-            self.canvas.colored_by = colored_by or None
+            self.canvas.colored_by, self.canvas.colored_classes = colors
             self.viewer.reset_view()
             self.change(lambda work: work, then)
 

@@ -1,0 +1,94 @@
+"""Whether the analyses find what is there, and nothing else: `python benchmarks/evidence.py [PART ...]`."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import CLASS_MAP, MPP, real_data, run_parts, seconds
+from helpers import arranged_cohort, simulated
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GroupKFold, LeaveOneGroupOut, cross_val_predict
+
+import nephrolens
+from nephrolens.analysis.agreement import score_table
+from nephrolens.analysis.outcome import outcome_of, predict
+from nephrolens.analysis.patterns import Patterns
+from nephrolens.api.outlining import overlaps_of
+
+STUDIES = 400
+
+
+def false_findings():
+    for design in ("paired", "unpaired"):
+        results = [
+            nephrolens.compare(
+                simulated(seed, 5, 200, 50, effect=effect, paired=design == "paired"), "control", design=design
+            )
+            for effect, count in ((0, STUDIES), (2, STUDIES // 4))
+            for seed in range(count)
+        ]
+        null, planted = results[:STUDIES], pd.concat(results[STUDIES:]).query("feature in ['f0', 'f1']")
+        ours, papers = (np.mean([one[rule].any() for one in null]) for rule in ("selected", "selected_paper"))
+        print(
+            f"{design}: null studies with a finding {ours:.1%}, by the paper's rule {papers:.1%}; "
+            f"planted found {planted.selected.mean():.0%}"
+        )
+
+
+def sclerosis():
+    rows, how = real_data.index("glomeruli-pas-crops"), {"mpp": 190 / 224, "stain": "pas", "features": "histolens"}
+    tables = [
+        nephrolens.measure(real_data.image(row), (real_data.mask(row) > 0).astype(int), instances=True, **how)
+        for row in rows.itertuples()
+    ]
+    x, forest = pd.concat(tables).filter(like="histolens_"), RandomForestClassifier(300, random_state=0)
+    for column, folds in (("split_by", GroupKFold(5)), ("site", LeaveOneGroupOut())):
+        chance = cross_val_predict(forest, x, rows.sclerosed, groups=rows[column], cv=folds, method="predict_proba")
+        print(
+            f"Sclerosis from the 334 features, {column} kept out: AUC {roc_auc_score(rows.sclerosed, chance[:, 1]):.3f}"
+        )
+
+
+def grades():
+    for effect in (1, 0):
+        cohorts = (simulated(seed, 12, 10, 40, effect, False, [f"S{n}" for n in range(5)]) for seed in range(10))
+        indices = [nephrolens.score_fit(table, "group").metrics["obuchowski"] for table in cohorts]
+        print(f"Grades with an effect of {effect}: Obuchowski {np.mean(indices):.2f}, SD {np.std(indices):.2f}")
+
+
+def arrangement():
+    for shuffled in (False, True):
+        aucs = []
+        for seed in range(5):
+            patches, descriptions, subjects = arranged_cohort(seed, 36)
+            if shuffled:
+                subjects["egfr"] = np.random.default_rng(seed).permutation(subjects["egfr"])
+            outcome, patterns = outcome_of(subjects, "egfr", 60, None, ()), Patterns.fit(descriptions, False)
+            aucs.append(
+                predict(patches, descriptions, patterns, False, None, outcome).metrics.set_index("features").auc
+            )
+        print("Shuffled" if shuffled else "Arranged", pd.concat(aucs, axis=1).mean(axis=1).round(2).to_dict())
+
+
+def six_compartments():
+    """Each image is scored by a model that neither trained nor validated on it."""
+    home, overlaps, times = real_data.DATA / "mouse-compartments", {}, []
+    names = real_data.index("mouse-compartments").file
+    sheet = pd.DataFrame(
+        {"slide": home / "images" / names, "structures": [home / "masks" / Path(n).with_suffix(".png") for n in names]}
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder) / "model.onnx"
+        for row in sheet.itertuples():
+            rest = sheet.drop(index=row.Index)
+            times.append(seconds(lambda rest=rest: nephrolens.train(rest, model, mpp=MPP, class_map=CLASS_MAP), 1))
+            found = nephrolens.segment(row.slide, mpp=MPP, model=model)
+            for name, own in overlaps_of(found, row.structures, None, nephrolens.Settings(class_map=CLASS_MAP)).items():
+                overlaps.setdefault(name, {}).update(own)
+    print(score_table(overlaps)[["class", "true", "dice", "f1"]].round(2), f"\nTraining took {np.median(times):.0f} s")
+
+
+if __name__ == "__main__":
+    run_parts([false_findings, sclerosis, grades, arrangement, six_compartments])
