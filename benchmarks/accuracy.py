@@ -4,12 +4,11 @@
 """
 
 import argparse
-import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from common import real_data
 from scipy import ndimage
 from sklearn.metrics import roc_auc_score
 
@@ -22,9 +21,6 @@ from nephrolens.segmentation.learned.stain import recognise_stain
 from nephrolens.slide import Slide
 from nephrolens.structures import Structures
 from nephrolens.tiling import Box
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "scripts"))
-import real_data
 
 HUMAN = ["glomeruli-widefield", "glomeruli-multistain", "glomeruli-hubmap"]
 MOUSE = ["mouse-sections", "mouse-compartments"]

@@ -32,7 +32,7 @@ def false_findings():
         null, planted = results[:STUDIES], pd.concat(results[STUDIES:]).query("feature in ['f0', 'f1']")
         ours, papers = (np.mean([one[rule].any() for one in null]) for rule in ("selected", "selected_paper"))
         print(
-            f"{design}: null studies with a finding {ours:.1%}, by the paper's rule {papers:.1%}; "
+            f"{design}: null studies with a finding {ours:.1%}, by the paper's paired rule {papers:.1%}; "
             f"planted found {planted.selected.mean():.0%}"
         )
 

@@ -28,8 +28,8 @@ def z_scores(results: pd.DataFrame) -> Figure:
             edgecolors=color(position),
             linewidths=0.5,
         )
-    reach = 1.1 * (results["mean_z"].abs().quantile(0.99) or 1)
-    top = 1.1 * (results["sd_z"].quantile(0.99) or 1)
+    reach = 1.3 * (results["mean_z"].abs().quantile(0.95) or 1)
+    top = 1.3 * (results["sd_z"].quantile(0.95) or 1)
     for ratio in ISOLINES:
         axes.plot([-reach, 0, reach], [reach / ratio, 0, reach / ratio], color=GREY, linewidth=0.4, zorder=0)
         if ratio in (1, 2, 3, 5, 10):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from nephrolens.plots.figure import color, label, legend, new_figure, ticks
@@ -47,6 +48,8 @@ def boxes(rows: pd.DataFrame, values: np.ndarray, groups: Sequence[str], title: 
     for position in range(len(groups)):
         own = (shown := objects.iloc[sample])["group"].to_numpy() == position
         _points(axes, places[own], shown["value"].to_numpy()[own], shown.index.to_numpy()[own], position, 7)
+    corners = np.stack([x[:, None] + [-0.33, -0.33, 0.33, 0.33], np.column_stack([first, third, third, first])], axis=2)
+    axes.add_collection(PolyCollection(corners, facecolors=[color(i) for i in names["group"]], alpha=0.2, zorder=0))
     axes.vlines(np.tile(x, 2), [*low, *third], [*first, *high], "black", linewidth=0.8)
     axes.vlines([*x - 0.33, *x + 0.33], np.tile(first, 2), np.tile(third, 2), "black", linewidth=0.8)
     widths = np.repeat([0.8, 1.8, 0.8], len(x))

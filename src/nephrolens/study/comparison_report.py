@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from nephrolens.analysis import embedding, paper_rule
 from nephrolens.analysis.compare import FALSE_DISCOVERY_RATE, TREND, Comparison
 from nephrolens.analysis.dataset import ALL, Dataset
+from nephrolens.features import radiomics
 from nephrolens.features.sets import meaning_of, titled
 from nephrolens.io.settings import to_dict
 from nephrolens.options import Settings
@@ -95,6 +96,7 @@ def _leading(comparison: Comparison, count: int) -> pd.DataFrame:
     results = results[results["selected"]] if results["selected"].any() else results
     turn = results.fillna({"family": ""}).groupby(["class", "family", "group"]).cumcount()
     order = pd.DataFrame({"minor": ~results["primary"], "confounded": results["confounded"], "turn": turn})
+    order["is_texture"] = results["family"] == radiomics.FAMILY.title  # the others are easier to picture
     return results.loc[order.sort_values(list(order), kind="stable").index[:count]]
 
 
@@ -213,13 +215,13 @@ def sections(comparison: Comparison, study: Study | None, umap: str | None) -> l
         "class",
         "feature",
         "group",
+        "percent_change",
+        "p_adjusted",
+        "selected",
         "effect",
         "unit",
         "ci_low",
         "ci_high",
-        "percent_change",
-        "p_adjusted",
-        "selected",
         "selected_paper",
         "confounded",
     ]
