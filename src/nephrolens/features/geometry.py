@@ -93,24 +93,27 @@ def enclosing_ellipse(hull: np.ndarray) -> tuple[float, float]:
     the current ellipse, or away from the one that lies deepest inside.
     """
     n = len(hull)
-    weights = np.full(n, 1 / n)
-    yy = xx = xy = reach = 0.0
+    weights, rows, cols, distances = np.zeros(n), hull[:, 0].copy(), hull[:, 1].copy(), np.empty(n)
+    seeds = min(n, 8)
+    y = x = raw_yy = raw_xx = raw_xy = yy = xx = xy = reach = 0.0
+    for seed in range(seeds):
+        i = seed * n // seeds
+        weights[i], y, x = 1 / seeds, y + rows[i] / seeds, x + cols[i] / seeds
+        raw_yy, raw_xx = raw_yy + rows[i] ** 2 / seeds, raw_xx + cols[i] ** 2 / seeds
+        raw_xy += rows[i] * cols[i] / seeds
     for _ in range(ELLIPSE_STEPS):
-        y = x = yy = xx = xy = 0.0
-        for i in range(n):
-            wy, wx = weights[i] * hull[i, 0], weights[i] * hull[i, 1]
-            y, x, yy, xx, xy = y + wy, x + wx, yy + wy * hull[i, 0], xx + wx * hull[i, 1], xy + wy * hull[i, 1]
-        yy, xx, xy = yy - y * y, xx - x * x, xy - x * y
+        yy, xx, xy = raw_yy - y * y, raw_xx - x * x, raw_xy - x * y
         inverse = 1 / (yy * xx - xy * xy)
+        for i in range(n):
+            dy, dx = rows[i] - y, cols[i] - x
+            distances[i] = (xx * dy * dy - 2 * xy * dy * dx + yy * dx * dx) * inverse
         farthest = deepest = 0
         reach, depth = 0.0, np.inf
         for i in range(n):
-            dy, dx = hull[i, 0] - y, hull[i, 1] - x
-            distance = (xx * dy * dy - 2 * xy * dy * dx + yy * dx * dx) * inverse
-            if distance > reach:
-                farthest, reach = i, distance
-            if distance < depth and weights[i] > 0:
-                deepest, depth = i, distance
+            if distances[i] > reach:
+                farthest, reach = i, distances[i]
+            if weights[i] > 0 and distances[i] < depth:
+                deepest, depth = i, distances[i]
         if max(reach - 2, 2 - depth) < 3 * ELLIPSE_TOLERANCE:  # at the optimum, weighted corners are at distance 2
             break
         corner, distance = (farthest, reach) if reach - 2 > 2 - depth else (deepest, depth)
@@ -119,5 +122,8 @@ def enclosing_ellipse(hull: np.ndarray) -> tuple[float, float]:
         for i in range(n):
             weights[i] *= 1 - step
         weights[corner] = 0.0 if step == emptying else weights[corner] + step
+        dy, dx = rows[corner], cols[corner]
+        y, x, raw_xy = y + step * (dy - y), x + step * (dx - x), raw_xy + step * (dy * dx - raw_xy)
+        raw_yy, raw_xx = raw_yy + step * (dy * dy - raw_yy), raw_xx + step * (dx * dx - raw_xx)
     middle, half_gap = (yy + xx) / 2, np.sqrt((yy - xx) ** 2 / 4 + xy * xy)
     return 2 * np.sqrt(reach * (middle + half_gap)), 2 * np.sqrt(reach * max(middle - half_gap, 0.0))
