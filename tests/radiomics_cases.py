@@ -55,7 +55,7 @@ def pyradiomics_table(image, labels, spacing, bin_width):
     import SimpleITK as sitk
     from radiomics import featureextractor
 
-    radiomics.setVerbosity(logging.CRITICAL)
+    radiomics.logger.setLevel(logging.CRITICAL)  # one of its messages can't be formatted
     extractor = featureextractor.RadiomicsFeatureExtractor(binWidth=bin_width, additionalInfo=False)
     extractor.disableAllFeatures()
     for group, deprecated in {"firstorder": ["StandardDeviation"], "shape2D": ["SphericalDisproportion"]}.items():

@@ -1,7 +1,7 @@
 """The errors that a user is meant to read."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -24,9 +24,10 @@ def check_choice(what: str, value: str, choices: Iterable[str]) -> str:
 
 def check_positive(what: str, value: float) -> float:
     """Return `value` if it is a finite number above zero."""
-    if not 0 < value < float("inf"):
-        raise InputError(f"The {what} must be a number above zero, not {value}.")
-    return float(value)
+    with suppress(TypeError, ValueError):
+        if 0 < float(value) < float("inf"):
+            return float(value)
+    raise InputError(f"The {what} must be a number above zero, not {value}.")
 
 
 def existing_file(path: str | Path) -> Path:

@@ -120,6 +120,8 @@ class Settings:
                 value = check_positive(one.name.replace("_", " "), value)
             elif value is not None and one.type in (str, str | None):
                 value = str(value)
+            elif one.type is bool and value not in (True, False):
+                raise InputError(f"The setting {one.name} must be true or false, not '{value}'.")
             object.__setattr__(self, one.name, value)
 
 

@@ -118,9 +118,7 @@ class Dataset:
             data = data._without_cut_objects()
         if data.rows["subject"].isna().any():
             first = data.rows[data.rows["subject"].isna()].index[0]
-            raise InputError(
-                f"Row {first + 1} of the table ({table.iloc[first].dropna().iloc[0]}) has no subject: fill it in."
-            )
+            raise InputError(f"Row {first + 1} below the table's header has no subject: fill it in, or delete the row.")
         return data
 
     def column(self, name: str) -> pd.Series:
@@ -228,7 +226,7 @@ def _check_text_among_numbers(table: pd.DataFrame, ignored: Sequence[str]) -> No
         if name not in (*ignored, *TEXT_COLUMNS) and not _NOT_A_FEATURE.search(name):
             text = table[name].dropna().head(100_000)
             is_number = pd.to_numeric(text.astype("str").str.replace(",", "."), errors="coerce").notna()
-            if 0.5 < is_number.mean() < 1:
+            if 0.2 < is_number.mean() < 1:
                 raise InputError(
                     f"Column '{name}' holds '{text[~is_number].iloc[0]}' among its numbers: "
                     "correct or delete that value, or --exclude the column."
