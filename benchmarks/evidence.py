@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from common import CLASS_MAP, MPP, real_data, run_parts, seconds
 from helpers import arranged_cohort, simulated
+from scipy import ndimage
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold, LeaveOneGroupOut, cross_val_predict
@@ -51,6 +52,21 @@ def sclerosis():
         )
 
 
+def within_slides():
+    """Sclerosed against open glomeruli, paired by slide."""
+    parts, how = [], {"instances": True, "class_name": "glomerulus", "features": "morphology,color"}
+    for row in real_data.index("glomeruli-widefield").itertuples():
+        labels, sclerosed = real_data.glomeruli(row)
+        if labels.any():
+            table = nephrolens.measure(real_data.image(row), labels, mpp=row.mpp, stain=row.stain, **how)
+            groups = np.where(ndimage.mean(sclerosed, labels, table["label"]) > 0.5, "sclerosed", "open")
+            parts.append(table.assign(slide=row.file, subject=row.split_by, stain=row.stain, group=groups))
+    table = pd.concat(parts).query("morphology_area >= 200")  # the masks hold stray pixels
+    results = nephrolens.compare(table, "open", design="paired").set_index("feature")
+    shown = ["stain", "n_group", "percent_change", "p", "p_adjusted"]
+    print(results.loc[["morphology_area", "color_unstained_fraction"], shown].round(3))
+
+
 def grades():
     for effect in (1, 0):
         cohorts = (simulated(seed, 12, 10, 40, effect, False, [f"S{n}" for n in range(5)]) for seed in range(10))
@@ -91,4 +107,4 @@ def six_compartments():
 
 
 if __name__ == "__main__":
-    run_parts([false_findings, sclerosis, grades, arrangement, six_compartments])
+    run_parts([false_findings, sclerosis, within_slides, grades, arrangement, six_compartments])

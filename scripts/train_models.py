@@ -1,7 +1,7 @@
 """Train a shipped model from the public images: `python scripts/train_models.py glomeruli|nuclei|compartments|stain`.
 
-Those that outline are trained in two rounds. The second adds unlabelled images, model-labelled by the first, and for
-glomeruli the places where the first erred. Test images are never read here; `benchmarks/accuracy.py` scores on them.
+Those that outline are trained in rounds. Each later one adds unlabelled images, model-labelled by the one before, and
+for glomeruli the places where that erred. Test images are never read here; `benchmarks/accuracy.py` scores on them.
 """
 
 import argparse
@@ -22,7 +22,9 @@ from nephrolens.segmentation.learned.description import CORE, SCLEROSED, Descrip
 from nephrolens.segmentation.learned.examples import NO, UNKNOWN, YES, Example, make_targets, restained
 from nephrolens.synthetic import generate
 
-GLOMERULI = Description(2.0, ("glomerulus", "glomerulus" + CORE, SCLEROSED, "tuft"), 500, 80, stages=3)
+GLOMERULI = Description(
+    2.0, ("glomerulus", "glomerulus" + CORE, SCLEROSED, "tuft"), 500, 80, stages=3, min_confidence=0.85
+)
 NUCLEI = Description(0.4, outputs_for(["nucleus"]), 7, 32, stages=2)
 COMPARTMENTS = Description(1.0, outputs_for(["tubule", "artery"]), 100, 64, stages=3)
 STAIN = Description(1.5, STAINS, stages=2)
@@ -357,20 +359,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=RECIPES)
     parser.add_argument("--out", type=Path, default=Path("src/nephrolens/models"))
-    parser.add_argument("--first-round", type=Path, help="go on from this file, which the first round wrote")
+    parser.add_argument("--done", type=int, default=0, help="go on from the file in --out, after so many rounds")
     args = parser.parse_args()
     description, labelled, self_training, schedule = RECIPES[args.model]
     torch.manual_seed(0)
     torch.set_num_threads(1)  # results differ with the number of threads
     cv2.setNumThreads(1)
     examples, validation = labelled(np.random.default_rng(0))
-    first = args.first_round
-    network = unet.from_file(first, description, description.outputs) if first else unet.from_imagenet(description)
-    for round_ in range(bool(first), 1 + bool(self_training)):
-        added = self_training(network, examples) if round_ else []
-        plan = replace(schedule, seed=round_, learning_rate=schedule.learning_rate / (1 + round_))
-        print("Best:", training.fit(network, description, examples + added, validation, plan, print))
-        (args.out / f"{args.model}.onnx").write_bytes(unet.to_bytes(network, description))
+    path = args.out / f"{args.model}.onnx"
+    network = unet.from_file(path, description, description.outputs) if args.done else unet.from_imagenet(description)
+    plans = [schedule] + [replace(schedule, seed=1, learning_rate=schedule.learning_rate / 2)] * bool(self_training)
+    if args.model == "glomeruli":  # too few validation glomeruli to choose an epoch by, so it ends at a settled one
+        plans.append(replace(schedule, seed=2, epochs=8, learning_rate=schedule.learning_rate / 4, keeps_best=False))
+    for plan in plans[args.done :]:
+        added = self_training(network, examples) if plan.seed else []
+        print("Kept:", training.fit(network, description, examples + added, validation, plan, print))
+        path.write_bytes(unet.to_bytes(network, description))
 
 
 if __name__ == "__main__":

@@ -89,7 +89,7 @@ def _starting_point(slides: list[Outlined], classes: list[str], settings: Settin
     if set(classes) <= set(about.classes) and nearest != "compartments" and not settings.measure_at:
         return start, about
     mpp = settings.measure_at or fitting_pixel_size(slides, classes, (0.4, 4.0))
-    return start, replace(about, mpp=mpp, outputs=outputs_for(classes), min_area_um2=(7 * mpp) ** 2)
+    return start, replace(about, mpp=mpp, outputs=outputs_for(classes), min_area_um2=(7 * mpp) ** 2, min_confidence=0)
 
 
 def train(

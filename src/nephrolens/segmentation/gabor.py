@@ -35,7 +35,7 @@ EVIDENCE = {
     "tissue": 6.35,
     "constant": -17.1,
 }
-MIN_CONFIDENCE = 0.4
+MIN_CONFIDENCE = 0.3
 TRIAL_UM = 2500
 
 
@@ -159,4 +159,6 @@ def likeliest_species(slide: Slide) -> str:
         found = found.take(area.locate(found.centroids) >= 0)
         return float(np.sqrt(found.areas) @ (found.objects["confidence"] - MIN_CONFIDENCE))
 
-    return max(GLOMERULUS_DIAMETER_UM, key=support)
+    side = min(slide.shape) * slide.mpp
+    fitting = [name for name in ("human", "mouse", "rat") if GLOMERULUS_DIAMETER_UM[name] < side]
+    return max(fitting or ["mouse"], key=support)

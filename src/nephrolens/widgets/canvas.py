@@ -52,8 +52,19 @@ class Canvas:
             self.viewer.layers.selection.active = active
 
     def put(self, role: object, kind: Any, data: Any, *, box: Box | None = None, step: Any = 1, **style: Any) -> Any:
-        """Add a layer in place of the role's earlier one, whose look it keeps."""
+        """Show data in the role's layer, which keeps its place and opacity, or else in a new one."""
         place, old = len(self.viewer.layers), self.get(role)
+        if isinstance(old, kind) and kind is not Shapes:  # napari takes a third of a second to remove a layer
+            fixed = ("opacity", "visible", "multiscale", "rgb")
+            with old.events.set_data.blocker():
+                old.data = data
+                for name, value in (layers.placement(self.image, box, step) | style).items():
+                    if name not in fixed:
+                        setattr(old, name, value)
+            if "contrast_limits" in style:
+                old.contrast_limits_range = style["contrast_limits"]
+            old.refresh()
+            return old
         if old is not None:
             place = self.viewer.layers.index(old)
             style |= {"opacity": old.opacity}

@@ -120,7 +120,7 @@ class Compare(TablePanel):
                 ]
             self.table.display(rows[list(SHOWN)].rename(columns=SHOWN))
             self.table.setColumnWidth(0, 70)
-            self.table.setColumnWidth(1, 150)
+            self.table.setColumnWidth(1, 170)
 
     def show_finding(self, position: int) -> None:
         assert self.comparison and self.source
@@ -153,7 +153,11 @@ class Compare(TablePanel):
                 return figure
             raise InputError("This class has too few objects or selected features for a UMAP.")
 
-        self.runner.start(job, self.figure.display)
+        def done(figure: Any) -> None:
+            self.figure.display(figure)
+            self.reveal(self.figure)
+
+        self.runner.start(job, done)
 
     def _ask_report(self) -> None:
         if self.comparison is None or self.source is None:

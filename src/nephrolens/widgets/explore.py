@@ -21,6 +21,7 @@ from nephrolens.options import HELP, as_names
 from nephrolens.plots.objects import boxes, scatter
 from nephrolens.study.examples import pictures_of
 from nephrolens.study.notebook import LABEL, NOTE, PIN, Notebook
+from nephrolens.study.report import shown
 from nephrolens.widgets.panel import FOLDER, beside, chosen_options, number, text_of
 from nephrolens.widgets.parts import THUMBNAIL, FeaturePicker, FigureView, Gallery, TableView, refill
 from nephrolens.widgets.table_panel import TablePanel, label_columns
@@ -149,7 +150,7 @@ class Explore(TablePanel):
         assert source
         self.selections[side], name = rows, self.first.feature
         self.captions[side].setText(
-            f"{side}: {len(rows):,} objects, median {source.table[name].iloc[rows].median():.3g}" if rows else ""
+            f"{side}: {len(rows):,} objects, median {shown(source.table[name].iloc[rows].median())}" if rows else ""
         )
         if not (study := source.study) or not rows:
             return self.galleries[side].display({})
@@ -163,7 +164,7 @@ class Explore(TablePanel):
 
         return self.runner.start(
             job,
-            lambda pictures: self.galleries[side].display(pictures, lambda row: f"{source.table[name].iloc[row]:.3g}"),
+            lambda pictures: self.galleries[side].display(pictures, lambda row: shown(source.table[name].iloc[row])),
         )
 
     def _notebook(self) -> Notebook:

@@ -92,6 +92,7 @@ class Panel(QWidget):
         self._column.setContentsMargins(4, 4, 8, 4)
         self._column.setSpacing(5)
         scroller.setWidget(content)
+        self._scroller = scroller
         self.setLayout(QVBoxLayout())
         self.layout().setContentsMargins(0, 0, 0, 0)
         for part in (scroller, self.message, self._progress):
@@ -282,6 +283,10 @@ class Panel(QWidget):
             if isinstance(control, QLineEdit) and isinstance(default := getattr(Settings, name), tuple):
                 control.setPlaceholderText(",".join(default))
             control.blockSignals(False)
+
+    def reveal(self, widget: QWidget) -> None:
+        """Scroll to a result, once it has been laid out."""
+        self.runner.post(lambda: self._scroller.ensureWidgetVisible(widget, 0, 0))
 
     def save_figure(self, view: FigureView) -> None:
         if view.figure is None:

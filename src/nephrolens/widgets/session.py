@@ -208,11 +208,11 @@ class Session(QObject):
             desk.canvas.remove(("class", name))
         for name, view in views.items():
             desk.canvas.show_class(name, desk.work.by_class[name], *view)
-        colored_by, classes = desk.canvas.colored_by, desk.canvas.colored_classes
-        desk.canvas.uncolor()
+        if desk is self.desk and self.table is not None and (colored_by := desk.canvas.colored_by or "") in self.table:
+            self.color_by(colored_by, desk.canvas.colored_classes)
+        else:
+            desk.canvas.uncolor()
         if desk is self.desk:
-            if colored_by and self.table is not None and colored_by in self.table:
-                self.color_by(colored_by, classes)
             self.work_changed.emit()
             if then:
                 then()

@@ -31,6 +31,8 @@ class Description:
         What turns its outputs into probabilities.
     stages
         The depth of our own U-Net, which makes the file fit for fine-tuning.
+    min_confidence
+        Finds with a lower mean probability are dropped.
     """
 
     mpp: float
@@ -41,6 +43,7 @@ class Description:
     std: tuple[float, float, float] = (58.395, 57.12, 57.375)
     activation: Literal["sigmoid", "softmax", "none"] = "sigmoid"
     stages: int | None = None
+    min_confidence: float = 0.0
     format: int = MODEL_FORMAT
 
     @property

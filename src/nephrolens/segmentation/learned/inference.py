@@ -57,7 +57,8 @@ def find_in_bands(slide: Slide, model: Model, classes: Sequence[str], area: Stru
     stage = "Finding nuclei" if "nucleus" in classes else "Finding structures"
     for band in find_in_blocks(working.shape, blocks, margin, label_window, stage, TILES_AT_ONCE):
         is_child = band.is_class(*(name for name in classes if PARENT_CLASS.get(name) in classes))
-        kept = band.take((band.areas * working.mpp**2 >= about.min_area_um2) | is_child)
+        is_doubtful = band.objects.reindex(columns=["confidence"])["confidence"].to_numpy() < about.min_confidence
+        kept = band.take(((band.areas * working.mpp**2 >= about.min_area_um2) & ~is_doubtful) | is_child)
         kept = kept.transformed(working.step_from(slide), 0, slide.shape, smooth=True)
         yield kept.take(kept.areas > 0)
 

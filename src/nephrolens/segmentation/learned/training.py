@@ -26,6 +26,7 @@ class Schedule:
     learning_rate: float = 2e-3
     restaining: float = 0.5
     seed: int = 0
+    keeps_best: bool = True
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def fit(
             network.train()
             loss = float(np.mean([step() for _ in range(schedule.steps_per_epoch)]))
             epoch = Epoch(number, loss, validate(network, description, validation))
-            if best is None or epoch.score >= best[0].score:
+            if best is None or epoch.score >= best[0].score or not schedule.keeps_best:
                 best = epoch, copy.deepcopy(network.state_dict())
             on_epoch(epoch)
     finally:
