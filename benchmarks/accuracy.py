@@ -81,7 +81,9 @@ def glomeruli(role, method="learned", **options):
     results, calls = [], []
     for row in rows_of(HUMAN + MOUSE, role):
         truth = true_glomeruli(row)
-        found = nephrolens.segment(slide_of(row), method=method, species=species_of(row), **options)
+        found = nephrolens.segment(
+            slide_of(row), method=method, species=species_of(row), classes="glomerulus", **options
+        )
         both = overlap(found, truth)
         results.append((keys_of(row), both, hits(found, truth)))
         if method == "learned":

@@ -13,10 +13,13 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold, LeaveOneGroupOut, cross_val_predict
 
 import nephrolens
-from nephrolens.analysis.agreement import score_table
+from nephrolens.analysis.agreement import overlap, score_table
 from nephrolens.analysis.outcome import outcome_of, predict
 from nephrolens.analysis.patterns import Patterns
-from nephrolens.api.outlining import overlaps_of
+from nephrolens.classes import KNOWN_CLASSES
+from nephrolens.io.outlines import read_structures
+from nephrolens.io.slides import open_slide
+from nephrolens.segmentation.interstitium import with_interstitium
 
 STUDIES = 400
 
@@ -101,8 +104,11 @@ def six_compartments():
             rest = sheet.drop(index=row.Index)
             times.append(seconds(lambda rest=rest: nephrolens.train(rest, model, mpp=MPP, class_map=CLASS_MAP), 1))
             found = nephrolens.segment(row.slide, mpp=MPP, model=model)
-            for name, own in overlaps_of(found, row.structures, None, nephrolens.Settings(class_map=CLASS_MAP)).items():
-                overlaps.setdefault(name, {}).update(own)
+            slide = open_slide(row.slide, MPP)
+            truth = read_structures(row.structures, slide, nephrolens.Settings(class_map=CLASS_MAP))
+            for name in KNOWN_CLASSES[:-1]:
+                sides = (with_interstitium(slide, one).of_class(name) for one in (found, truth))
+                overlaps.setdefault(name, {})[row.Index] = overlap(*sides)
     print(score_table(overlaps)[["class", "true", "dice", "f1"]].round(2), f"\nTraining took {np.median(times):.0f} s")
 
 

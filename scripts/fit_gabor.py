@@ -25,7 +25,7 @@ def main():
     rows = pd.concat(real_data.index(source, "train", "validation") for source in SOURCES)
     table = pd.concat(labelled_candidates(row) for row in rows.itertuples() if row.group != "adenine")
     evidence, true = table[list(EVIDENCE)].to_numpy(float), table["true"].to_numpy(bool)
-    model = LogisticRegression(C=100, fit_intercept=False, max_iter=2000).fit(evidence, true)
+    model = LogisticRegression(fit_intercept=False, max_iter=2000).fit(evidence, true, sample_weight=100)
     print({name: round(float(weight), 2) for name, weight in zip(EVIDENCE, model.coef_[0], strict=True)})
     for source, part in table.assign(chance=model.predict_proba(evidence)[:, 1]).groupby("source"):
         precision, recall, cuts = precision_recall_curve(part["true"].astype(bool), part["chance"])

@@ -51,7 +51,7 @@ def test_blank_glass_gives_nothing_and_says_so(method, notices):
 def test_glomeruli_are_found(tissue, method, notices):
     found = nephrolens.segment(tissue.image, mpp=0.5, method=method, species="mouse")
     result = scores(found, tissue.labels["glomerulus"])
-    assert result["recall"] >= 2 / 3 <= result["precision"]
+    assert result["f1"] > 0.7
     assert found.objects["confidence"].between(0, 1).all()
     assert "per mm² of tissue" in notices[-1]
 

@@ -5,12 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import FEATURES, arranged_cohort, simulated
+from statsmodels.discrete.discrete_model import Logit
 
 import nephrolens
 from nephrolens import InputError
 from nephrolens.analysis import validation
 from nephrolens.analysis.outcome import outcome_of, predict
 from nephrolens.analysis.patterns import Patterns
+from nephrolens.analysis.score import logistic_lasso
 from nephrolens.api.studies import write_synthetic_slide
 
 TRUTH = np.arange(16) >= 9
@@ -42,6 +44,14 @@ def test_folds_keep_subjects_together():
     for train, test in validation.splits(subjects % 2, subjects, 3):
         assert not set(subjects[train]) & set(subjects[test])
         assert np.mean(subjects[test] % 2) == 0.5
+
+
+def test_the_lasso_equals_statsmodels():
+    rng = np.random.default_rng(0)
+    z, penalties = rng.normal(size=(80, 6)), np.geomspace(0.3, 0.03, 12)
+    upper = z[:, 0] - z[:, 1] + rng.normal(size=80) > 0
+    theirs = Logit(upper, np.column_stack([np.ones(80), z])).fit_regularized(alpha=[0] + [80 * 0.03] * 6, disp=False)
+    np.testing.assert_allclose(logistic_lasso(z, upper, penalties)[-1], theirs.params, atol=0.01)
 
 
 def graded(effect):

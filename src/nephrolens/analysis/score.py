@@ -1,15 +1,17 @@
 """Fitting a grading score by the MRPS paper's procedure, on the training subjects alone."""
 
 import re
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
+from scipy.special import expit
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Lasso, LogisticRegression
 
 from nephrolens.analysis import validation
 from nephrolens.analysis.dataset import ALL, Dataset, as_text
@@ -25,6 +27,7 @@ TOP = 15
 FALLBACK_FEATURES = 5
 LASSO_FOLDS = 10
 PENALTIES = 30
+REWEIGHTINGS = 3
 TREES = 500
 MIN_SUBJECTS_A_SIDE = 6
 MAX_GRADES = 12
@@ -85,33 +88,36 @@ class Fit:
     exclusions: list[str]
 
 
+def logistic_lasso(z: np.ndarray, upper: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+    """The intercept and coefficients at each of some falling penalties, by reweighted least squares as in glmnet."""
+    model, exponent, path = Lasso(warm_start=True, tol=1e-3, max_iter=500), np.zeros(len(z)), []
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the next step goes on from there
+        for penalty in penalties:
+            for _ in range(REWEIGHTINGS):
+                chance = expit(exponent)
+                weights = (chance * (1 - chance)).clip(1e-3)
+                model.alpha = penalty / weights.mean()
+                exponent = model.fit(z, exponent + (upper - chance) / weights, weights).predict(z)
+            path.append([model.intercept_, *model.coef_])
+    return np.array(path)
+
+
 def _lasso(x: pd.DataFrame, upper: np.ndarray, subjects: np.ndarray) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The coefficients at each penalty, and the cross-validated deviance with its standard error."""
-    z = (x - x.mean()) / x.std(ddof=0)
-    penalties = np.abs(z.T @ (upper - upper.mean())).max() / len(z) * np.geomspace(1, 0.005, PENALTIES)
 
-    def fitted(rows: np.ndarray, penalty: float) -> tuple[LogisticRegression, pd.DataFrame]:
-        own = ((x - x.iloc[rows].mean()) / x.iloc[rows].std(ddof=0).replace(0, 1)).to_numpy()
-        model = LogisticRegression(
-            C=1 / (penalty * len(rows)),
-            l1_ratio=1,
-            solver="liblinear",
-            intercept_scaling=10,
-            max_iter=2000,
-            tol=1e-3,
-            random_state=0,
-        )
-        return model.fit(own[rows], upper[rows]), own
+    def standardised(rows: Any) -> np.ndarray:
+        return ((x - x.iloc[rows].mean()) / x.iloc[rows].std(ddof=0).replace(0, 1)).to_numpy()
 
-    losses = []
+    whole, losses = standardised(slice(None)), []
+    penalties = np.abs(whole.T @ (upper - upper.mean())).max() / len(x) * np.geomspace(1, 0.005, PENALTIES)
     for fold, (train, test) in enumerate(validation.splits(upper, subjects, LASSO_FOLDS)):
         report("LASSO", fold, LASSO_FOLDS)
-        fits = (fitted(train, penalty) for penalty in penalties)
-        losses.append(
-            [2 * log_loss(upper[test], model.predict_proba(own[test]), labels=[False, True]) for model, own in fits]
-        )
-    path = pd.DataFrame([fitted(np.arange(len(x)), penalty)[0].coef_[0] for penalty in penalties], penalties, x.columns)
-    return path, pd.DataFrame(losses, columns=penalties).agg(["mean", "sem"]).T
+        z = standardised(train)
+        path = logistic_lasso(z[train], upper[train], penalties)
+        exponents = path[:, :1] + path[:, 1:] @ z[test].T
+        losses.append(2 * np.logaddexp(0, np.where(upper[test], -exponents, exponents)).mean(axis=1))
+    coefficients = pd.DataFrame(logistic_lasso(whole, upper, penalties)[:, 1:], penalties, x.columns)
+    return coefficients, pd.DataFrame(losses, columns=penalties).agg(["mean", "sem"]).T
 
 
 def forest_importances(x: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -200,7 +206,7 @@ def fit_score(data: Dataset, column: str, object_class: str | None = None, upper
 
 def _formula(object_class: str, x: pd.DataFrame, grades: np.ndarray, upper: np.ndarray) -> Formula:
     """A slight ridge penalty keeps the coefficients finite where the grades separate completely."""
-    model = LogisticRegression(C=10, max_iter=1000).fit(((x - x.mean()) / x.std()).to_numpy(), upper)
+    model = LogisticRegression(max_iter=1000).fit(((x - x.mean()) / x.std()).to_numpy(), upper, sample_weight=10)
     slopes = model.coef_[0] / x.std()
     intercept = float(model.intercept_[0] - slopes @ x.mean())
     exponent, levels = (x @ slopes + intercept).to_numpy(), np.unique(grades)

@@ -3,7 +3,8 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -63,11 +64,18 @@ def legend(axes: Any, names: Sequence[object]) -> None:
     )
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Draw without warnings about users' long or foreign names, or a small window."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
+        yield
+
+
 def rendered(figure: Figure, kind: str) -> bytes:
     """The figure as `svg`, whose text stays editable, or as `png`."""
     buffer = io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "nephrolens"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")  # from users' names
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "nephrolens"}), quietly():
         figure.savefig(buffer, format=kind, dpi=200, metadata={"Date": None} if kind == "svg" else None)
     return buffer.getvalue()
 

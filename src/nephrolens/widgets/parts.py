@@ -23,6 +23,7 @@ from qtpy.QtWidgets import (
 from superqt import QSearchableComboBox
 
 from nephrolens.features.sets import meaning_of, titled
+from nephrolens.plots.figure import quietly
 from nephrolens.plots.objects import rows_picked
 from nephrolens.study.report import shown
 
@@ -147,6 +148,12 @@ class TableView(QTableView):
         self.scrollTo(self.rows.index(max(self.currentIndex().row(), 0), self.rows.table.columns.get_loc(name)))
 
 
+class _Canvas(FigureCanvasQTAgg):
+    def draw(self) -> None:
+        with quietly():
+            super().draw()
+
+
 class FigureView(QWidget):
     """One Matplotlib figure at a time. `picked` gives the table row of a point that was clicked."""
 
@@ -157,7 +164,7 @@ class FigureView(QWidget):
         self.figure: Figure | None = None
         self.setLayout(QVBoxLayout())
         self.layout().setContentsMargins(0, 0, 0, 0)
-        self.setMinimumHeight(height)
+        self._height = height
         self.hide()
 
     def display(self, figure: Figure | None) -> None:
@@ -166,7 +173,8 @@ class FigureView(QWidget):
         self.figure = figure
         self.setVisible(figure is not None)
         if figure:
-            self.layout().addWidget(canvas := FigureCanvasQTAgg(figure))
+            self.setMinimumHeight(max(self._height, round(60 * figure.get_figheight())))
+            self.layout().addWidget(canvas := _Canvas(figure))
             canvas.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
             canvas.mpl_connect("pick_event", lambda event: self.picked.emit(int(rows_picked(event)[0])))
 
