@@ -94,7 +94,9 @@ def nuclei():
             image, np.array([[0.65, 0.07, 0], [0.7, 0.99, 0], [0.29, 0.11, 0]])
         )
         dye = dye.Stains[..., 0].astype(float)
-        return label.area_open(nuclear.detect_nuclei_kofahi(dye, ndimage.binary_fill_holes(dye < 60), 6, 20, 10), 80)
+        return label.area_open(
+            nuclear.detect_nuclei_kofahi(dye, ndimage.binary_fill_holes(dye < 60), 6, 20, 80, 10), 80
+        )
 
     whole, theirs = np.hstack(images), seconds(lambda: list(map(histomics, images)), 2)
     for method in ("watershed", "learned"):

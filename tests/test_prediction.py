@@ -100,6 +100,7 @@ def test_from_graded_slides_to_a_grade_for_a_new_one(tmp_path):
         .rename_axis("subject")
         .reset_index()
     )
+    sheet["structures"] = [path.with_suffix(".geojson") for path in sheet["slide"]]
     study = nephrolens.run(sheet, tmp_path / "study", stain="pas", features="color")
     nephrolens.score_fit(study.path, "grade", tmp_path / "score")
     scores = nephrolens.score_apply(tmp_path / "score", tmp_path / "12.tif", tmp_path / "new")

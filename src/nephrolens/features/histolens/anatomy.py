@@ -12,6 +12,7 @@ from nephrolens import runs as rle
 from nephrolens.errors import InputError
 from nephrolens.features.drawing import rim
 from nephrolens.features.family import Batch, Feature
+from nephrolens.features.histolens.distances import in_order, to_other_codes
 from nephrolens.segmentation import subcompartments
 from nephrolens.segmentation.subcompartments import CODES, LUMEN, MPP, NUCLEI, PAS
 from nephrolens.structures import Structures
@@ -39,7 +40,10 @@ class Pieces(NamedTuple):
 
     @classmethod
     def of(cls, mask: np.ndarray) -> "Pieces":
-        runs, _ = rle.encode(mask.view(np.uint8), 0, 0)
+        return cls.connected(rle.encode(mask.view(np.uint8), 0, 0)[0])
+
+    @classmethod
+    def connected(cls, runs: np.ndarray) -> "Pieces":
         return cls.from_runs(*rle.grouped(runs, *rle.components(runs, 1)))
 
     def take(self, which: np.ndarray) -> "Pieces":
@@ -68,8 +72,13 @@ class Anatomy:
         return {code: self.codes == code for code in WORDS}
 
     @cached_property
+    def runs(self) -> dict[int, np.ndarray]:
+        runs, codes = rle.encode(self.codes, 0, 0)
+        return {code: runs.compress(codes == code, axis=0) for code in WORDS}
+
+    @cached_property
     def pieces(self) -> dict[int, Pieces]:
-        found = {code: Pieces.of(mask) for code, mask in self.parts.items()}
+        found = {code: Pieces.connected(runs) for code, runs in self.runs.items()}
         if self.nuclear_labels is not None:
             nuclei = Structures.from_labels(self.nuclear_labels * self.parts[NUCLEI], "")
             found[NUCLEI] = Pieces.from_runs(nuclei.runs, nuclei.offsets)
@@ -83,7 +92,11 @@ class Anatomy:
 
     @cached_property
     def body_mask(self) -> np.ndarray:
-        return self.body.painted(1, self.mask.shape) > 0
+        return (
+            self.mask
+            if self.body.areas[0] == np.count_nonzero(self.mask)
+            else self.body.painted(1, self.mask.shape) > 0
+        )
 
     @cached_property
     def centre(self) -> np.ndarray:
@@ -96,12 +109,20 @@ class Anatomy:
     @cached_property
     def depth(self) -> np.ndarray:
         """Each pixel's distance from the outside of the structure."""
-        return _distance(self.body_mask)
+        return to_other_codes(self.body_mask.view(np.uint8), self.body.runs)
+
+    @cached_property
+    def sorted_depths(self) -> dict[int, np.ndarray]:
+        """Those of each sub-compartment's pixels in the body."""
+        each = {
+            code: in_order(self.depth, pieces.runs, float(self.depth.max())) for code, pieces in self.pieces.items()
+        }
+        return {code: depths[np.searchsorted(depths, np.float32(0), "right") :] for code, depths in each.items()}
 
     @cached_property
     def thickness(self) -> np.ndarray:
         """Each pixel's distance from the outside of its own sub-compartment."""
-        return _distance(self.parts[LUMEN]) + _distance(self.parts[PAS]) + _distance(self.parts[NUCLEI])
+        return to_other_codes(self.codes, np.concatenate(list(self.runs.values())))
 
     @cached_property
     def radius(self) -> np.ndarray:
@@ -123,10 +144,6 @@ class Block:
     features: list[Feature]
     values: Callable[[Anatomy], np.ndarray | list[float]]
     draw: Callable[[Anatomy, int, float], np.ndarray]
-
-
-def _distance(mask: np.ndarray) -> np.ndarray:
-    return cv2.distanceTransform(mask.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
 
 
 def similar(own: np.ndarray, value: float, tolerance: float) -> np.ndarray:

@@ -19,30 +19,33 @@ from nephrolens.features.histolens.anatomy import (
     similar,
     summary,
 )
+from nephrolens.features.histolens.distances import in_order
 from nephrolens.jit import kernel
 from nephrolens.segmentation.subcompartments import MPP, NUCLEI, PAS
 
 LEVELS = 8
 TEXTURE_WINDOWS = 10
 BANDS = (0, 10, 20, 1000)
-Field = Callable[[Anatomy], tuple[np.ndarray, np.ndarray]]  # a value at each pixel, and which pixels count
+Field = Callable[[Anatomy], tuple[np.ndarray, Pieces]]  # a value at each pixel, and which pixels count
 
 
 @kernel
-def _co_occurrences(gray: np.ndarray, inside: np.ndarray, side: int) -> np.ndarray:
-    """In each square window, the pairs of a pixel and its right neighbour that are both inside."""
+def _co_occurrences(gray: np.ndarray, runs: np.ndarray, side: int) -> np.ndarray:
+    """In each square window, the pairs of a pixel and its right neighbour that lie in one run."""
     across = -(-gray.shape[1] // side)
     counts = np.zeros((-(-len(gray) // side) * across, LEVELS, LEVELS), np.int64)
-    for y in range(len(gray)):
-        for window in range(across):
+    for i in range(len(runs)):
+        y, start, last = runs[i, 0], runs[i, 1], runs[i, 2] - 1
+        for window in range(start // side, last // side + 1):
             own = counts[y // side * across + window]
-            for x in range(window * side, min((window + 1) * side, gray.shape[1] - 1)):
-                own[gray[y, x] // 32, gray[y, x + 1] // 32] += inside[y, x] & inside[y, x + 1]
+            line = gray[y, max(start, window * side) : min((window + 1) * side, last) + 1]
+            for x in range(len(line) - 1):
+                own[np.uint8(line[x] >> 5), np.uint8(line[x + 1] >> 5)] += 1
     return counts
 
 
 def _texture(anatomy: Anatomy, code: int, side: int) -> np.ndarray:
-    counts = _co_occurrences(anatomy.gray, anatomy.parts[code], side)
+    counts = _co_occurrences(anatomy.gray, anatomy.runs[code], side)
     i, j = np.indices((LEVELS, LEVELS))
     with np.errstate(invalid="ignore", divide="ignore"):
         p = counts / counts.sum(axis=(1, 2), keepdims=True)
@@ -107,11 +110,12 @@ def colour(code: int) -> Block:
 
 
 @kernel
-def _histogram(values: np.ndarray, inside: np.ndarray, first: float, width: float, bins: int, end: float) -> np.ndarray:
+def _histogram(values: np.ndarray, runs: np.ndarray, first: float, width: float, bins: int, end: float) -> np.ndarray:
     counts = np.zeros(bins + 1, np.int64)
-    for i in range(len(values)):
-        if inside[i] and first <= values[i] <= end:
-            counts[min(int((values[i] - first) / width), bins - 1)] += 1
+    for i in range(len(runs)):
+        for value in values[runs[i, 0], runs[i, 1] : runs[i, 2]]:
+            if first <= value <= end:
+                counts[np.uint32(min((value - first) / width, bins - 1))] += 1
     return counts[:bins]
 
 
@@ -122,11 +126,13 @@ def histogram(name: str, field: Field, edges: tuple[int, int, int, int], words: 
 
     def values(anatomy: Anatomy) -> np.ndarray:
         own, inside = field(anatomy)
-        return _histogram(own.ravel(), inside.ravel(), float(first), float(width), bins, float(end)) * AREA
+        return _histogram(own, inside.runs, float(first), float(width), bins, float(end)) * AREA
 
     def draw(anatomy: Anatomy, i: int, _tolerance: float) -> np.ndarray:
         own, inside = field(anatomy)
-        return inside & (own >= bounds[i]) & ((own <= end) if i == bins - 1 else (own < bounds[i + 1]))
+        return (
+            inside.painted(1, own.shape) * (own >= bounds[i]) * (own <= end if i == bins - 1 else own < bounds[i + 1])
+        )
 
     features = [
         Feature(f"{name}_{i:02d}", "µm²", f"Area of {words.format(f'{low * scale:g} to {high * scale:g} {unit}')}.")
@@ -137,19 +143,19 @@ def histogram(name: str, field: Field, edges: tuple[int, int, int, int], words: 
 
 def thickness(code: int, width: int, bins: int) -> Block:
     words = f"{WORDS[code]} lying {{}} from the edge of it"
-    return histogram(f"{NAMES[code]}_thickness", lambda a: (a.thickness, a.parts[code]), (1, width, bins, 2000), words)
+    return histogram(f"{NAMES[code]}_thickness", lambda a: (a.thickness, a.pieces[code]), (1, width, bins, 2000), words)
 
 
 def radial(code: int) -> Block:
     words = f"{WORDS[code]} lying {{}} from the centre"
-    return histogram(f"{NAMES[code]}_radial", lambda a: (a.radius, a.parts[code]), (0, 100, 11, 1300), words)
+    return histogram(f"{NAMES[code]}_radial", lambda a: (a.radius, a.pieces[code]), (0, 100, 11, 1300), words)
 
 
-def _angles(anatomy: Anatomy) -> tuple[np.ndarray, np.ndarray]:
+def _angles(anatomy: Anatomy) -> tuple[np.ndarray, Pieces]:
     inside, angles = anatomy.parts[NUCLEI], np.zeros(anatomy.mask.shape, np.float32)
     rows, cols = np.divmod(np.flatnonzero(inside), inside.shape[1])
     angles[rows, cols] = np.degrees(np.arctan2(rows - anatomy.centre[0], cols - anatomy.centre[1]))
-    return angles, inside
+    return angles, anatomy.pieces[NUCLEI]
 
 
 ANGULAR = histogram(
@@ -157,7 +163,7 @@ ANGULAR = histogram(
 )
 WHOLE_DEPTH = histogram(
     "whole_depth",
-    lambda a: (a.depth.max() - a.depth, a.body_mask),
+    lambda a: (a.depth.max() - a.depth, a.body),
     (2, 25, 24, 20000),
     "the structure lying {} shallower than its deepest point",
 )
@@ -165,7 +171,7 @@ WHOLE_DEPTH = histogram(
 
 def depth_quantiles(code: int) -> Block:
     def in_pixels(anatomy: Anatomy) -> np.ndarray:
-        depths = np.sort(anatomy.depth[anatomy.parts[code] & anatomy.body_mask])
+        depths = anatomy.sorted_depths[code]
         if not depths.size:
             return np.full(10, np.nan)
         at = (np.arange(1, 11) * len(depths) / 10 - 0.5).clip(0, len(depths) - 1)  # Hazen's rule, as in MATLAB
@@ -218,9 +224,10 @@ def _band(anatomy: Anatomy, band: int) -> np.ndarray:
 def _band_values(anatomy: Anatomy) -> list[float]:
     own = {}
     for band in (1, 2, 3):
-        inside = _band(anatomy, band)
-        own["area", band] = own["pieces", band] = own["piece_area", band] = Pieces.of(inside).areas * AREA
-        own["depth", band] = np.sort(anatomy.thickness[inside]).astype(float) * MPP if band < 3 else None
+        pieces = Pieces.of(_band(anatomy, band))
+        own["area", band] = own["pieces", band] = own["piece_area", band] = pieces.areas * AREA
+        if band < 3:
+            own["depth", band] = in_order(anatomy.thickness, pieces.runs, float(BANDS[band])).astype(float) * MPP
     return [
         how(own[what, band]) if how in (np.sum, len) else summary(how, own[what, band])  # type: ignore[arg-type]
         for what, band, how in _BAND_FEATURES
