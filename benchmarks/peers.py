@@ -10,7 +10,7 @@ from scipy import ndimage
 
 import nephrolens
 from nephrolens.features import resnet
-from nephrolens.study.pattern_folder import calibration_patches
+from nephrolens.segmentation.learned.eight_bit import as_input
 from nephrolens.tiling import default_workers, map_tiles
 
 
@@ -118,11 +118,11 @@ def embedding():
     stem = network.conv1, network.bn1, torch.nn.ReLU(), torch.nn.MaxPool2d(3, 2, 1)
     layers = torch.nn.Sequential(*stem, *(network.get_submodule(f"layer{n}") for n in range(1, 5))).eval()
     batches = np.split(mosaic(2048)[0].reshape(8, 256, 8, 256, 3).swapaxes(1, 2).reshape(64, 256, 256, 3), 8)
-    embed = resnet.embedder(path, calibration_patches)
+    embed = resnet.embedder(path)
 
     def exact():
         with torch.no_grad():
-            return np.concatenate([layers(torch.from_numpy(resnet.as_input(one))).mean((2, 3)) for one in batches])
+            return np.concatenate([layers(torch.from_numpy(as_input(one))).mean((2, 3)) for one in batches])
 
     def ours():
         return np.concatenate(list(map_tiles(embed, batches, "")))

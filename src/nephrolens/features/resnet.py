@@ -1,22 +1,17 @@
 """ImageNet ResNet-18 as a description of tissue patches, in 8-bit arithmetic and without PyTorch."""
 
-import hashlib
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import platformdirs
 
 from nephrolens.errors import InputError, reading
-from nephrolens.io.atomic import write_bytes
-from nephrolens.segmentation.learned.description import ENCODER, Description
+from nephrolens.segmentation.learned.description import ENCODER
+from nephrolens.segmentation.learned.eight_bit import as_input, eight_bit
 from nephrolens.segmentation.learned.model import session_of
 
 PATCH = 256
-RECIPE = b"1"  # a change here has the cached network made again
 
 
 def weights_file(weights: str | Path | None) -> Path:
@@ -35,7 +30,7 @@ def weights_file(weights: str | Path | None) -> Path:
         ) from error
 
 
-def float_network(path: Path) -> Any:
+def float_network(path: Path) -> bytes:
     """The ONNX graph up to the mean of the last block, with each batch norm folded into its convolution."""
     from onnx import TensorProto, helper, numpy_helper
     from safetensors.numpy import load_file
@@ -67,48 +62,11 @@ def float_network(path: Path) -> Any:
         for name, shape in (("patches", (3, PATCH, PATCH)), (node("GlobalAveragePool", x), (512, 1, 1)))
     ]
     graph = helper.make_graph(nodes, "resnet18", ends[0], ends[1], constants)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9).SerializeToString()
 
 
-def as_input(rgb: np.ndarray) -> np.ndarray:
-    mean, std = (np.array(one, np.float32)[:, None, None] for one in (Description.mean, Description.std))
-    return (np.ascontiguousarray(rgb.transpose(0, 3, 1, 2), np.float32) - mean) / std
-
-
-def _quantised(network: Any, examples: np.ndarray) -> bytes:
-    from onnxruntime import quantization
-
-    class Examples(quantization.CalibrationDataReader):
-        batches: Iterator[dict[str, np.ndarray]] = ({"patches": as_input(one[None])} for one in examples)
-
-        def get_next(self) -> dict[str, np.ndarray] | None:
-            return next(self.batches, None)
-
-    def is_not_advice(record: logging.LogRecord) -> bool:
-        return "pre-processing" not in record.getMessage()
-
-    logging.getLogger().addFilter(is_not_advice)
-    with TemporaryDirectory() as scratch:
-        # Seven-bit weights can't overflow on any processor, so all give the same numbers.
-        quantization.quantize_static(
-            network,
-            path := Path(scratch) / "network.onnx",
-            Examples(),
-            op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool"],
-            per_channel=True,
-            reduce_range=True,
-            activation_type=quantization.QuantType.QUInt8,
-        )
-        logging.getLogger().removeFilter(is_not_advice)
-        return path.read_bytes()
-
-
-def embedder(path: Path, examples: Callable[[], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
-    """A function from RGB patches to 512 numbers each. Fixed `examples` set the 8-bit ranges, once."""
+def embedder(path: Path) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from RGB patches to 512 numbers each."""
     with reading(path, "ResNet-18 weights"):
-        key = hashlib.blake2b(RECIPE + path.read_bytes(), digest_size=8).hexdigest()
-        cached = platformdirs.user_cache_path("nephrolens", appauthor=False) / f"resnet18-{key}.onnx"
-        if not cached.is_file():
-            write_bytes(cached, _quantised(float_network(path), examples()))
-    session = session_of(cached, threads=1)
+        session = session_of(eight_bit(path, float_network), threads=1)
     return lambda rgb: session.run(None, {"patches": as_input(rgb)})[0][:, :, 0, 0]

@@ -28,7 +28,6 @@ from nephrolens.stains import StainModel
 from nephrolens.structures import Structures
 from nephrolens.study.folder import REGIONS, Study, fingerprint
 from nephrolens.study.sheet import Entry
-from nephrolens.synthetic import generate
 
 PATTERNS_FORMAT = 1
 MODEL, PATCHES = "patterns.json", "patches.csv"
@@ -80,14 +79,6 @@ class PatternModel:
 
 def read_patches(folder: Path) -> pd.DataFrame:
     return read_table(folder / PATCHES, ["slide", "pattern"])
-
-
-def calibration_patches() -> np.ndarray:
-    """Generated tissue, pale to dark, so that the network's 8-bit ranges depend on nobody's slides."""
-    fields = [generate(seed, PATCH, seed % 4 / 3, 0.5 * (1 + seed % 3)).image / 255 for seed in range(12)]
-    return np.stack([255 * field ** (0.6, 1, 1.7, 2.6)[seed // 3] for seed, field in enumerate(fields)]).astype(
-        np.uint8
-    )
 
 
 def _allowed(study: Study, entry: Entry, slide: Slide) -> Callable[[np.ndarray], np.ndarray]:
@@ -159,7 +150,7 @@ def embedder(
 ) -> tuple[Callable[[np.ndarray], np.ndarray] | None, Path | None]:
     if recipe.embedding != "resnet":
         return None, None
-    return resnet.embedder(path := resnet.weights_file(weights), calibration_patches), path
+    return resnet.embedder(path := resnet.weights_file(weights)), path
 
 
 def pattern_map(own: pd.DataFrame, slide: Slide, mpp: float) -> tuple[np.ndarray, np.ndarray]:

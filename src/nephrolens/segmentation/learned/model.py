@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from nephrolens.errors import InputError, existing_file, reading
 from nephrolens.io.atomic import check_format, read_json
 from nephrolens.segmentation.learned.description import METADATA_KEY, MODEL_FORMAT, Description
+from nephrolens.segmentation.learned.eight_bit import eight_bit
 from nephrolens.tiling import default_workers
 
 GPU_PROVIDERS = ("CUDAExecutionProvider", "ROCMExecutionProvider", "DmlExecutionProvider")
@@ -57,8 +58,8 @@ class Model:
         return np.log(outputs / (1 - outputs))
 
 
-def session_of(path: Path, threads: int) -> Any:
-    """A file in ONNX Runtime, on a GPU where that has one."""
+def session_of(network: bytes, threads: int) -> Any:
+    """A network in ONNX Runtime, on a GPU where that has one."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -68,8 +69,7 @@ def session_of(path: Path, threads: int) -> Any:
     options.enable_cpu_mem_arena = False  # an arena would keep a tile's few hundred megabytes for good
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     providers = [name for name in GPU_PROVIDERS if name in onnxruntime.get_available_providers()]
-    with reading(path, "an ONNX model"):
-        return onnxruntime.InferenceSession(path.read_bytes(), options, [*providers, "CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(network, options, [*providers, "CPUExecutionProvider"])
 
 
 def load_model(path: str | Path) -> Model:
@@ -78,18 +78,27 @@ def load_model(path: str | Path) -> Model:
     if path.suffix.lower() == ".json" or path.with_suffix(".json").is_file():
         about = read_json(path.with_suffix(".json"), "a model description", MODEL_FORMAT)
         path = existing_file(path.with_name(str(about.pop("onnx", path.with_suffix(".onnx").name))))
-    session = session_of(path, -(-default_workers() // TILES_AT_ONCE))
+    threads = -(-default_workers() // TILES_AT_ONCE)
     with reading(path, "an ONNX model"):
+        session = session_of(path.read_bytes(), threads)
         stored = session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
         about = json.loads(stored) if stored else about
     if about is None:
         raise InputError(f"{path.name} doesn't say what it finds: put a description, {path.stem}.json, beside it.")
     check_format(path, about.get("format", 1), MODEL_FORMAT)
     try:
-        return Model(path, TypeAdapter(Description).validate_python(about), session)
+        description = TypeAdapter(Description).validate_python(about)
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"The description of {path.name} is wrong at {first['loc']}: {first['msg']}.") from error
+    # Nuclei need the finest pixels, and so most of a slide's time.
+    if (
+        description.stages
+        and "nucleus" in description.classes
+        and not set(GPU_PROVIDERS) & set(session.get_providers())
+    ):
+        session = session_of(eight_bit(path), threads)
+    return Model(path, description, session)
 
 
 def shipped_path(name: str) -> Path:
