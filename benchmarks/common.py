@@ -1,12 +1,13 @@
 """Real texture of any size, and timing."""
 
-import os
-import subprocess
 import sys
+import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "scripts"))
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -37,15 +38,16 @@ def seconds(job, repeats=3):
 
 def command(*words):
     """The seconds and the peak GiB of one `nephrolens` command."""
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "nephrolens", *map(str, words)], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL
-    )
-    said = process.stderr.read().decode()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(said)
-    return time.perf_counter() - start, usage.ru_maxrss / 2**20
+    start, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile() as said:
+        process = psutil.Popen([sys.executable, "-m", "nephrolens", *map(str, words)], stderr=said, stdout=said)
+        while process.poll() is None:  # the system's own figure would include this process's peak
+            with suppress(psutil.Error):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.01)
+        said.seek(0)
+        assert process.returncode == 0, said.read().decode()
+    return time.perf_counter() - start, peak / 2**30
 
 
 def run_parts(parts, *arguments):

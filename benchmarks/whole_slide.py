@@ -4,6 +4,8 @@ FOLDER holds `slide.svs` and its class map, `classes.tif`. The results are writt
 """
 
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from nephrolens import Settings
 from nephrolens.io.outlines import read_structures
 from nephrolens.io.slides import open_slide
 from nephrolens.segmentation.interstitium import with_interstitium
+from nephrolens.study.work import Measured
 from nephrolens.tiling import Box, grid
 
 SAMPLE = 300
@@ -48,16 +51,41 @@ def learned(folder):
     measure(folder, "learned")
 
 
+def segment(folder, method):
+    how = "--method", method, "--species", "mouse", "--out", folder / "glomeruli.geojson"
+    print("Glomeruli, {}: {:.0f} s, {:.2f} GiB".format(method, *command("segment", folder / "slide.svs", *how)))
+
+
+def window(folder):
+    """It needs a screen, and the table that `watershed` or `learned` wrote."""
+    from interfaces import Window
+
+    shown, table = Window("Measure"), pq.read_table(folder / "a.parquet").to_pandas()
+    session, opening = shown.panel.session, partial(shown.viewer.open, folder / "slide.svs", plugin="napari-nephrolens")
+    print("Opening: {:.1f} s".format(*shown.wait(opening)))
+    objects = read_structures(folder / "classes.tif", session.work.slide, Settings(class_map=CLASS_MAP))
+    measured = Measured(table, objects.of_class(""), Settings(), None, None)
+    showing = partial(session.change, lambda work: replace(work.with_outlines(objects), measured=measured))
+    print("Showing the results: {:.1f} s, pause {:.2f} s".format(*shown.wait(showing)))
+    for name in ("morphology_area", "pas_glcm_Contrast"):
+        print("Colouring: {:.2f} s, pause {:.2f} s".format(*shown.wait(partial(session.color_by, name))))
+    print("Going to a row: {:.2f} s".format(*shown.wait(partial(shown.panel.table.selectRow, 50_000))))
+    shown.viewer.screenshot(str(folder / "window.png"), canvas_only=False)
+    session.work.without_own_outlines()
+
+
 def glomeruli(folder):
     reader = openslide.OpenSlide(folder / "slide.svs")
     tiles = grid(reader.dimensions[::-1], 2048)
     some = tiles[::7]
     read = seconds(lambda: [reader.read_region((box.left, box.top), 0, box.shape[::-1]).size for box in some], 1)
     print(f"OpenSlide reads level 0 in {read * len(tiles) / len(some):.0f} s, from a seventh of it")
-    for method in ("learned", "gabor"):
-        how = "--method", method, "--species", "mouse", "--out", folder / "glomeruli.geojson"
-        print("Glomeruli, {}: {:.0f} s, {:.2f} GiB".format(method, *command("segment", folder / "slide.svs", *how)))
+    segment(folder, "learned")
+
+
+def gabor(folder):
+    segment(folder, "gabor")
 
 
 if __name__ == "__main__":
-    run_parts([watershed, learned, glomeruli], Path(sys.argv[1]))
+    run_parts([watershed, learned, glomeruli, gabor, window], Path(sys.argv[1]))

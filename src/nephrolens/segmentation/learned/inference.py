@@ -52,7 +52,10 @@ def find_in_bands(slide: Slide, model: Model, classes: Sequence[str], area: Stru
     blocks = blocks_over(slide, working, model.fixed_size - 2 * margin if model.fixed_size else BLOCK, margin, area)
 
     def label_window(window: Box) -> dict[str, Labelled]:
-        return label_outputs(model.logits(working.read_mirrored(window)), about, classes)
+        logits = model.logits(rgb := working.read_mirrored(window))
+        if about.stages and "nucleus" not in classes:  # a false find seldom survives a second, turned view
+            logits = (logits + model.logits(rgb[::-1, ::-1])[:, ::-1, ::-1]) / 2
+        return label_outputs(logits, about, classes)
 
     stage = "Finding nuclei" if "nucleus" in classes else "Finding structures"
     for band in find_in_blocks(working.shape, blocks, margin, label_window, stage, TILES_AT_ONCE):

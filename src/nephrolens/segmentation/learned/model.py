@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from nephrolens.errors import InputError, existing_file, reading
 from nephrolens.io.atomic import check_format, read_json
+from nephrolens.options import STAINS
 from nephrolens.segmentation.learned.description import METADATA_KEY, MODEL_FORMAT, Description
 from nephrolens.segmentation.learned.eight_bit import eight_bit
 from nephrolens.tiling import default_workers
@@ -66,7 +67,6 @@ def session_of(network: bytes, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
-    options.enable_cpu_mem_arena = False  # an arena would keep a tile's few hundred megabytes for good
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     providers = [name for name in GPU_PROVIDERS if name in onnxruntime.get_available_providers()]
     return onnxruntime.InferenceSession(network, options, [*providers, "CPUExecutionProvider"])
@@ -91,12 +91,8 @@ def load_model(path: str | Path) -> Model:
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"The description of {path.name} is wrong at {first['loc']}: {first['msg']}.") from error
-    # Nuclei need the finest pixels, and so most of a slide's time.
-    if (
-        description.stages
-        and "nucleus" in description.classes
-        and not set(GPU_PROVIDERS) & set(session.get_providers())
-    ):
+    is_on_cpu = not set(GPU_PROVIDERS) & set(session.get_providers())
+    if is_on_cpu and description.stages and description.outputs != STAINS:  # the stain needs only a few patches
         session = session_of(eight_bit(path), threads)
     return Model(path, description, session)
 
