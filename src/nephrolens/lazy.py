@@ -101,8 +101,8 @@ def resampled(raster: Raster, shape: tuple[int, int], step: tuple[float, float])
 
 
 def pyramid_steps(shape: tuple[int, ...]) -> list[int]:
-    """The steps 1, 2, 4 and so on, up to the first at which the whole image fits on a screen."""
+    """The steps 1, 2, 4 and so on, until the whole image fits on a screen, and one more for thumbnails."""
     steps = [1]
     while max(shape[:2]) / steps[-1] > OVERVIEW_SIZE:
         steps.append(2 * steps[-1])
-    return steps
+    return steps + [2 * steps[-1]] * (len(steps) > 1)

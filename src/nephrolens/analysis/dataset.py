@@ -138,7 +138,8 @@ class Dataset:
 
     def keeping(self, kept: pd.Series | np.ndarray, reason: str = "") -> Self:
         """Only some of the rows that count. With a `reason`, the others are listed among the exclusions."""
-        kept = np.asarray(kept, bool)
+        if (kept := np.asarray(kept, bool)).all():
+            return self
         counts = self.rows["class"][~kept].value_counts(sort=False)
         which = "" if list(counts.index) == [ALL] else f" ({', '.join(f'{name}: {n:,}' for name, n in counts.items())})"
         said = [f"Left out {counts.sum():,} objects that {reason}{which}."] if reason and counts.sum() else []

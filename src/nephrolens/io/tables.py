@@ -83,7 +83,7 @@ def read_table(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
     with reading(path, "a table"):
         try:
             if suffix == ".parquet":
-                table, separator = pq.read_table(path).to_pandas(self_destruct=True, split_blocks=True), ""
+                table, separator = _read_parquet(path), ""
             elif suffix == ".xlsx":
                 table, separator = _read_workbook(path, required), ""
             else:
@@ -91,6 +91,15 @@ def read_table(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
         except UnicodeError as error:
             raise InputError(f"{path.name} is not UTF-8 text: save it as 'CSV UTF-8' or as xlsx.") from error
     return tidied(table, required, path.name, separator)
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    """A few columns at a time, as all at once would take twice the table's memory."""
+    with pq.ParquetFile(path) as file:
+        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+        parts = (file.read(names[start : start + 16]) for start in range(0, len(names), 16))
+        frames = [part.to_pandas(split_blocks=True) for part in parts]
+    return pd.concat([frame.reset_index(drop=frame.index.name is None) for frame in frames], axis=1)
 
 
 def _key(name: object) -> str:

@@ -30,20 +30,19 @@ def boxes(rows: pd.DataFrame, values: np.ndarray, groups: Sequence[str], title: 
 
     Boxes show the quartiles, whiskers the 5th and 95th percentile, and points a sample of the objects.
     """
-    objects = rows[["subject", "group"]].assign(value=values).dropna()
-    objects["group"] = pd.Categorical(objects["group"], groups).codes
+    (subject, subjects), (group, present) = (pd.factorize(rows[name], sort=True) for name in ("subject", "group"))
+    codes = {"subject": subject, "group": np.array([groups.index(name) for name in present], int)[group]}
+    objects = pd.DataFrame({**codes, "value": values}, rows.index).dropna()
     keys = ["subject", "group"] if by == "subject" else ["group", "subject"]
-    if by == "whole" or objects.groupby(keys).ngroups > MAX_SUBJECT_BOXES:
-        keys = ["group"]
-    cells = objects.groupby(keys)
+    if by == "whole" or (cells := objects.groupby(keys)).ngroups > MAX_SUBJECT_BOXES:
+        cells = objects.groupby(keys := ["group"])
     figure, (axes,) = new_figure()
     label(axes, "subject" * (len(keys) > 1), unit, title)
     if objects.empty:
         return figure
-    levels = cells["value"].quantile(np.array([0.05, 0.25, 0.5, 0.75, 0.95])).unstack()
-    names, x = levels.index.to_frame(), np.arange(len(levels))
-    low, first, median, third, high = levels.to_numpy().T
-    sample = np.random.default_rng(0).permutation(len(objects))[:MAX_POINTS]
+    names, x = cells.size().index.to_frame(), np.arange(cells.ngroups)
+    low, first, median, third, high = np.array([np.percentile(own, [5, 25, 50, 75, 95]) for _, own in cells["value"]]).T
+    sample = np.random.default_rng(0).choice(len(objects), min(len(objects), MAX_POINTS), replace=False)
     places = cells.ngroup().to_numpy()[sample] + np.random.default_rng(0).uniform(-0.25, 0.25, len(sample))
     for position in range(len(groups)):
         own = (shown := objects.iloc[sample])["group"].to_numpy() == position
@@ -55,7 +54,7 @@ def boxes(rows: pd.DataFrame, values: np.ndarray, groups: Sequence[str], title: 
     widths = np.repeat([0.8, 1.8, 0.8], len(x))
     axes.hlines([*first, *median, *third], np.tile(x - 0.33, 3), np.tile(x + 0.33, 3), "black", linewidths=widths)
     if len(keys) > 1:
-        ticks(axes.xaxis, [name[:16] for name in names["subject"]], rotation=90)
+        ticks(axes.xaxis, [name[:16] for name in subjects[names["subject"]]], rotation=90)
         legend(axes, groups)
     else:
         ticks(axes.xaxis, [groups[i] for i in names["group"]], rotation=90 * (len(groups) > 4))

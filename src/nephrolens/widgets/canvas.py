@@ -95,8 +95,8 @@ class Canvas:
         if (layer := self.get(role)) is not None:
             layer.data = drawn["data"]
         else:
-            layer = self.put(role, Labels, name=name, **drawn, **layers.class_style(name))
-            layer.contour = OUTLINE_PIXELS
+            layer = self.put(role, Labels, name=name, visible=False, **drawn, **layers.class_style(name))
+            layer.contour = OUTLINE_PIXELS  # while it is hidden, so that it is drawn once
             layer.visible = name != "interstitium"
         layer.editable = False  # Review corrects them, as painting would be neither saved nor measured
         layer.metadata[STRUCTURES] = structures

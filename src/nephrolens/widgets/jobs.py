@@ -14,6 +14,7 @@ from nephrolens.errors import Cancelled, InputError
 from nephrolens.progress import reporting
 
 PROGRESS_SECONDS = 0.05
+PAUSE_SECONDS = 2
 _TITLES = {"mpp": "Pixel size", "by": "Groups in", "classes": "Classes", "out": "Results folder", "nuclei": "Nuclei by"}
 
 
@@ -59,6 +60,14 @@ class Runner(QObject):
                 self._posted.emit(action)
         except RuntimeError:  # Qt deleted this object a moment ago
             self._closed.set()
+
+    def post_and_pause(self, action: Callable[[], object]) -> None:
+        """From a job, wait a while for `action` to be done, so that the window can draw before the next."""
+        done = Event()
+        self.post(action)
+        self.post(done.set)
+        if not self._closed.is_set():
+            done.wait(PAUSE_SECONDS)
 
     def _call(self, action: Callable[[], object]) -> None:
         if not self._closed.is_set():

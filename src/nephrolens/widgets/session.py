@@ -39,6 +39,7 @@ class Desk:
     problem: str = "The image is still being opened: try again in a moment."
     drawn: dict[str, Structures] = field(default_factory=dict)
     has_new_outlines: bool = False
+    colored: tuple[list[Structures], Structures] | None = None  # some classes, and all of them as one
 
 
 class Session(QObject):
@@ -184,30 +185,30 @@ class Session(QObject):
         """Queue a change of the work. Changes run in turn, each on what the one before left, and are then shown."""
         own = self.require_desk()
 
-        def job() -> tuple[Work, dict[str, Any]]:
+        def show_class(*view: Any) -> None:
+            if own in self.desks:
+                own.canvas.show_class(*view)
+
+        def job() -> Work:
             if own.latest is None and not is_first:
                 raise InputError(own.problem)
             own.latest = work = step(own.latest)
-            table, views = work.measured.table if work.measured else None, {}
-            for name, structures in work.by_class.items():
+            table = work.measured.table if work.measured else None
+            for name, structures in work.by_class.items():  # one at a time, so that the window answers in between
                 drawn = layers.label_pyramid(structures) if own.drawn.get(name) is not structures else None
-                views[name] = (
-                    drawn,
-                    layers.features_of(structures, None if table is None else table[table["class"] == name]),
-                )
+                features = layers.features_of(structures, None if table is None else table[table["class"] == name])
+                self.runner.post_and_pause(partial(show_class, name, structures, drawn, features))
             own.drawn = dict(work.by_class)
-            return work, views
+            return work
 
         self.runner.start(job, partial(self._show, own, then), must_start=True)
 
-    def _show(self, desk: Desk, then: Callable[[], object] | None, result: tuple[Work, dict[str, Any]]) -> None:
-        desk.work, views = result
+    def _show(self, desk: Desk, then: Callable[[], object] | None, work: Work) -> None:
+        desk.work = work
         if desk not in self.desks:
             return
-        for name in desk.canvas.roles("class").keys() - views.keys():
+        for name in desk.canvas.roles("class").keys() - work.by_class.keys():
             desk.canvas.remove(("class", name))
-        for name, view in views.items():
-            desk.canvas.show_class(name, desk.work.by_class[name], *view)
         if desk is self.desk and self.table is not None and (colored_by := desk.canvas.colored_by or "") in self.table:
             self.color_by(colored_by, desk.canvas.colored_classes)
         else:
@@ -226,6 +227,7 @@ class Session(QObject):
     def color_by(self, name: str, classes: list[str] | None = None, table: pd.DataFrame | None = None) -> None:
         """Fill the objects by a column of their table, or of another with `class` and `label`."""
         canvas, by_class, rows = self.canvas, self.work.by_class, self.table if table is None else table
+        desk, shape = self.require_desk(), self.work.slide.shape
         if rows is None or name not in rows:
             raise InputError(f"This slide has no {name} yet: measure it first.")
         shown = [
@@ -235,7 +237,10 @@ class Session(QObject):
         ]
 
         def job() -> tuple[dict[str, Any], np.ndarray]:
-            structures = Structures.concat([Structures.empty(self.work.slide.shape), *(by_class[one] for one in shown)])
+            parts = [by_class[one] for one in shown]
+            if desk.colored is None or desk.colored[0] != parts:
+                desk.colored = parts, Structures.concat([Structures.empty(shape), *parts])
+            structures = desk.colored[1]
             values = (
                 structures.objects[["class", "label"]]
                 .merge(rows[["class", "label"]].assign(value=rows[name]), how="left")["value"]
