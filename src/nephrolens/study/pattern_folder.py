@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -85,8 +85,8 @@ def _allowed(study: Study, entry: Entry, slide: Slide) -> Callable[[np.ndarray],
     """Which points lie in the row's section and the chosen region, and in nothing marked `exclude`."""
     names = list(filter(None, (entry.section, study.settings.region)))
     parts = [read_regions(entry.files.get("regions"), slide, study.settings), study.folder(entry).read(REGIONS)]
-    if "structures" in entry.files:
-        outlines = read_structures(entry.files["structures"], slide, study.settings)
+    if "structures" in entry.files:  # only for the regions among them, so a class map needs no names
+        outlines = read_structures(entry.files["structures"], slide, replace(study.settings, instances=True))
         parts.append(pipeline.split_regions(outlines, None, [*names, TRAINING_REGION])[1])
     regions = Structures.concat([Structures.empty(slide.shape), *filter(None, parts)])
     areas = [pipeline.named_area(regions, name) for name in names]
