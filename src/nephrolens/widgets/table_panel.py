@@ -16,7 +16,8 @@ def label_columns(source: Source) -> list[str]:
     """The columns that could hold groups or grades."""
     hidden = {*LEADING_COLUMNS, "confidence", "sclerosis_probability"} - {"region", "slide"}
     names = [name for name in source.table.columns if name not in hidden and not family_of(name)]
-    return sorted(names, key=lambda name: name in ("slide", "subject", "region", "stain"))
+    unlikely = {"slide", "subject", "region", "stain", *source.table.select_dtypes("float")}
+    return sorted(names, key=unlikely.__contains__)
 
 
 class TablePanel(Panel):
