@@ -48,7 +48,9 @@ def boxes(rows: pd.DataFrame, values: np.ndarray, groups: Sequence[str], title: 
         own = (shown := objects.iloc[sample])["group"].to_numpy() == position
         _points(axes, places[own], shown["value"].to_numpy()[own], shown.index.to_numpy()[own], position, 7)
     corners = np.stack([x[:, None] + [-0.33, -0.33, 0.33, 0.33], np.column_stack([first, third, third, first])], axis=2)
-    axes.add_collection(PolyCollection(corners, facecolors=[color(i) for i in names["group"]], alpha=0.2, zorder=0))
+    axes.add_collection(
+        PolyCollection(list(corners), facecolors=[color(i) for i in names["group"]], alpha=0.2, zorder=0)
+    )
     axes.vlines(np.tile(x, 2), [*low, *third], [*first, *high], "black", linewidth=0.8)
     axes.vlines([*x - 0.33, *x + 0.33], np.tile(first, 2), np.tile(third, 2), "black", linewidth=0.8)
     widths = np.repeat([0.8, 1.8, 0.8], len(x))
