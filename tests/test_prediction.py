@@ -93,17 +93,17 @@ def test_unusable_grades_name_what_is_needed(change, cause):
 
 
 def test_from_graded_slides_to_a_grade_for_a_new_one(tmp_path):
-    for n in range(13):
+    for n in range(17):
         write_synthetic_slide(tmp_path / f"{n}.tif", n, n % 2, 400)
     sheet = (
-        pd.DataFrame({"slide": [tmp_path / f"{n}.tif" for n in range(12)], "grade": [0, 3] * 6})
+        pd.DataFrame({"slide": [tmp_path / f"{n}.tif" for n in range(16)], "grade": [0, 3] * 8})
         .rename_axis("subject")
         .reset_index()
     )
     sheet["structures"] = [path.with_suffix(".geojson") for path in sheet["slide"]]
     study = nephrolens.run(sheet, tmp_path / "study", stain="pas", features="color")
     nephrolens.score_fit(study.path, "grade", tmp_path / "score")
-    scores = nephrolens.score_apply(tmp_path / "score", tmp_path / "12.tif", tmp_path / "new")
+    scores = nephrolens.score_apply(tmp_path / "score", tmp_path / "16.tif", tmp_path / "new")
     assert scores["grade"].tolist() == ["0"]
     assert pd.read_csv(tmp_path / "new" / "contributions.csv")["exponent"].mean() == pytest.approx(
         scores["exponent"][0]

@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -124,6 +125,20 @@ def test_patterns_are_a_layer_with_names(viewer, dock, study):
     type_in(panel.name, "fibrosis")
     dock.wait()
     assert "fibrosis" in (study.path / "patterns" / "patches.csv").read_text()
+
+
+def test_a_trained_model_is_used_next(dock, cohort, tmp_path, monkeypatch):
+    def train(_sheet, _out, *, on_epoch, **_):
+        on_epoch(SimpleNamespace(loss=0.3, score=0.9, dice={"glomerulus": 0.9}))
+
+    monkeypatch.setattr("nephrolens.widgets.train.can_train", lambda: True)
+    monkeypatch.setattr("nephrolens.widgets.train.train", train)
+    panel = dock("Train")
+    panel.source.setText(str(cohort))
+    panel.out.setText(str(tmp_path / "a.onnx"))
+    dock.press(panel, "Train")
+    assert panel.session.settings.model == str(tmp_path / "a.onnx")
+    assert len(panel.figure.figure.axes[0].lines) == 2
 
 
 def test_train_says_how_to_get_pytorch(dock, monkeypatch):

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -164,6 +164,10 @@ def select(x: pd.DataFrame, grades: np.ndarray, upper: np.ndarray, subjects: np.
 def fit_score(data: Dataset, column: str, object_class: str | None = None, upper_from: str | None = None) -> Fit:
     """Fit on two thirds of the subjects, and validate on the rest."""
     name, data = scored_objects(data, object_class)
+    everyone = data.table.get("subject", data.table.get("slide", data.rows["subject"])).dropna()
+    if absent := list(everyone[~everyone.isin(data.rows["subject"])].unique()):
+        notify(sentence := f"Left out for want of a whole {name}: {', '.join(absent)}.")
+        data = replace(data, exclusions=[*data.exclusions, sentence])
     numbers = grade_numbers(data.column(column), column)
     if numbers.isna().any():
         lacking = list(data.rows["subject"][numbers.isna()].unique())
