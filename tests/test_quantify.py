@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +8,7 @@ from typer.testing import CliRunner
 import nephrolens
 from nephrolens import InputError
 from nephrolens.cli import app
-from nephrolens.datasets.restained import GLASS, relit, restain
+from nephrolens.datasets.restained import GLASS, LOOKS, relit, restain
 from nephrolens.datasets.synthetic import generate
 from nephrolens.features import quantities
 from nephrolens.io.outlines import write_structures
@@ -43,6 +44,16 @@ def test_positive_cells_are_counted(field, share):
     assert (bands.sum(), 100 * bands @ [1, 2, 3] / row["cells"]) == pytest.approx(
         (row["positive_cells"], row["h_score"])
     )
+
+
+def test_grains_of_stained_cytoplasm_are_no_cells(field):
+    image, tubules = restain(field, "dab", 0).image, field.labels["tubule"]
+    is_stained = (tubules % 2 == 1) & (field.nuclei == 0) & (image[..., 1] < 228)
+    grain = np.exp(4 * cv2.GaussianBlur(np.random.default_rng(0).normal(size=tubules.shape), (0, 0), 3))
+    brown = (image * np.exp(-(is_stained * grain)[..., None] * LOOKS["dab"][2])).astype(np.uint8)
+    plain, stained = (rows(one, "dab").loc["tissue"] for one in (image, brown))
+    assert stained["cells"] == pytest.approx(plain["cells"], rel=0.12)
+    assert stained["positive_cells"] > 0.15 * stained["cells"]
 
 
 def test_glass_and_large_lumina_are_no_tissue(field):

@@ -11,10 +11,10 @@ SIGMA_UM, APART_UM = 2.1, 3.2
 LEAST_ROUNDNESS = 0.075  # of the contrast of the slide's nuclei
 LEAST_MARKED = 0.04  # roundness, in DAB
 OPAQUE = 0.5  # the amount of DAB from which it hides the haematoxylin
-ROUND, VERY_ROUND = 0.13, 0.22  # roundness over amount, of a spot that is alone and of one that is not
+ROUND = 0.07  # roundness over amount
 FAINTEST = 12  # level
-RING_UM, RING_POINTS = 5.5, 12
-ALONE = 0.55  # of a marked spot's amount, which most of the ring around it must stay below
+RING_UM, RAY_UM, RAYS = 5.5, (3, 4.5, 6, 7.5), 16
+FADED, MOST_GROUND = 0.15, 0.4  # of a marked spot's level
 
 
 def find_cells(rgb: np.ndarray, stain: StainModel, mpp: float) -> tuple[np.ndarray, np.ndarray]:
@@ -35,11 +35,10 @@ def find_cells(rgb: np.ndarray, stain: StainModel, mpp: float) -> tuple[np.ndarr
     spots = roundness(both, SIGMA_UM / mpp)
     marked = _peaks(spots / np.float32(max(LEAST_MARKED, float(least))), mpp)
     amounts, shapes = marker[*marked.T], spots[*marked.T] / cv2.blur(both, (3, 3))[*marked.T].clip(0.01)
-    is_alone = _ring(marker, marked, mpp)[:, 3 * RING_POINTS // 4 - 1] < ALONE * amounts
-    marked = marked[(amounts > FAINTEST) & (shapes > np.where(is_alone, ROUND, VERY_ROUND))]
+    marked = marked[(amounts > FAINTEST) & (shapes > ROUND) & _stand_alone(marker, marked, mpp)]
     score[*marked.T] = 1e3 + spots[*marked.T]  # above any spot of haematoxylin in the same nucleus
     points = _peaks(score, mpp)
-    levels = np.maximum(marker[*points.T], _ring(marker, points, mpp)[:, RING_POINTS // 3])
+    levels = np.maximum(marker[*points.T], np.sort(_ring(marker, points, RING_UM / mpp))[:, RAYS // 3])
     return points * size + size // 2, levels
 
 
@@ -53,8 +52,15 @@ def _peaks(score: np.ndarray, mpp: float) -> np.ndarray:
     return points[~np.any(before, axis=0)]
 
 
-def _ring(image: np.ndarray, points: np.ndarray, mpp: float) -> np.ndarray:
-    """The sorted values on a circle around each point."""
-    turn = np.linspace(0, 2 * np.pi, RING_POINTS, endpoint=False)
-    ring = points[:, None] + np.rint(RING_UM / mpp * np.column_stack([np.sin(turn), np.cos(turn)])).astype(int)
-    return np.sort(image[*np.moveaxis(ring.clip(0, np.subtract(image.shape, 1)), 2, 0)], axis=1)
+def _stand_alone(marker: np.ndarray, spots: np.ndarray, mpp: float) -> np.ndarray:
+    """Whether most rays from a spot fade to one pale ground. They do between crowded nuclei, but not in cytoplasm."""
+    palest = np.sort(np.min([_ring(marker, spots, radius / mpp) for radius in RAY_UM], axis=0))
+    own, ground, lasting = marker[*spots.T], palest[:, RAYS // 4], palest[:, -RAYS // 4]
+    return (ground < MOST_GROUND * own) & (lasting - ground < FADED * own)
+
+
+def _ring(image: np.ndarray, points: np.ndarray, radius: float) -> np.ndarray:
+    """The values on a circle around each point."""
+    turn = np.linspace(0, 2 * np.pi, RAYS, endpoint=False)
+    ring = points[:, None] + np.rint(radius * np.column_stack([np.sin(turn), np.cos(turn)])).astype(int)
+    return image[*np.moveaxis(ring.clip(0, np.subtract(image.shape, 1)), 2, 0)]
