@@ -17,6 +17,7 @@ from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
 from nephrolens.io.slides import open_slide
 from nephrolens.segmentation.learned.plausibility import check_kidney
+from nephrolens.training.augmenting import density_of
 from nephrolens.training.lessons import Outlined
 
 DOZEN = 12
@@ -92,7 +93,7 @@ def teaching_cases(role):
     for row in rows:
         if len(truth := true_glomeruli(row)) > 2 * DOZEN:
             yield row.file, slide_of(row), truth
-            density = -np.log((real_data.image(row) + 1.0) / 256).mean(axis=2, keepdims=True)
+            density = density_of(real_data.image(row)).mean(axis=2, keepdims=True)
             image = (255 * np.exp(-(1.2 - density).clip(0) * [0.4, 0.8, 1.1])).astype(np.uint8)
             yield f"{row.file}, reversed", Slide.from_arrays([image], row.mpp, row.file), truth
 

@@ -40,18 +40,19 @@ def main():
     if not (pack := args.work / f"{args.model}.zip").is_file():
         packs.write(pack, import_module(f"recipes.{args.model}").groups(args.work))
     groups = packs.read(pack)
+    validation = groups.pop("validation")
     torch.manual_seed(0)
     cv2.setNumThreads(0)
 
     def train(network, role, examples, schedule):
         schedule = replace(schedule, loaders=os.cpu_count() - 1 if loop.DEVICE == "cuda" else 0)
         checkpoint = args.work / f"{name}-{role}.checkpoint"
-        loop.fit(network, plan.model, examples, groups["validation"], schedule, print, checkpoint)
+        loop.fit(network, plan.model, examples, validation, schedule, print, checkpoint)
 
     if args.refine:
         start = shipped(args.model)
         student, schedule = unet.from_file(start.path, start.description, plan.model.outputs), plan.refining
-        relabelled = taught(plan.taught_by_itself(), groups, start.logits_of_both_views)
+        groups = taught(plan.taught_by_itself(), groups, start.logits_of_both_views)
     else:
         student, schedule = unet.from_imagenet(plan.model), plan.student
         teacher = Teacher(len(plan.model.outputs), plan.cell)
@@ -59,8 +60,8 @@ def main():
             train(teacher, "teacher", mixture(plan, groups, for_teacher=True), plan.teacher)
             torch.save(teacher.state_dict(), learned)
         teacher.to(loop.DEVICE).load_state_dict(torch.load(learned, weights_only=True))
-        relabelled = taught(plan, groups, partial(logits_of, teacher, plan.model))
-    train(student, "student", mixture(plan, relabelled, for_teacher=False), schedule)
+        groups = taught(plan, groups, partial(logits_of, teacher, plan.model))
+    train(student, "student", mixture(plan, groups, for_teacher=False), schedule)
     finished = calibrated(unet.to_bytes(student, plan.model), calibration_images(plan.model.mpp))
     (args.work / f"{name}.onnx").write_bytes(finished)
 

@@ -12,6 +12,7 @@ from skimage.segmentation import expand_labels
 
 from nephrolens.segmentation.learned.inference import label_outputs
 from nephrolens.segmentation.learned.model import shipped
+from nephrolens.training.augmenting import density_of
 from nephrolens.training.examples import UNKNOWN, Example, make_targets
 from recipes.common import rodent_fields, rodent_stains, slide_tiles, unlabelled
 from recipes.scaling import zoomed
@@ -42,7 +43,7 @@ def judged(logits, image, about):
     labels = label_outputs(logits, about, ["nucleus"])["nucleus"].labels
     if labels.max() < 3:
         return labels * 0, chance[..., 0] > 0.5
-    red = -np.log((image[..., 0] + 1.0) / 256)
+    red = density_of(image[..., 0])
     maps, rings = np.dstack([red, chance[..., 0]]), expand_labels(labels, 4) * (expand_labels(labels, 1) == 0)
     finds = pd.DataFrame(regionprops_table(labels, maps, ["label", "area", "solidity", "intensity_mean"]))
     around = np.bincount(rings.ravel(), red.ravel(), labels.max() + 1) / np.bincount(

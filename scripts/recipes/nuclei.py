@@ -6,7 +6,7 @@ import real_data
 from scipy import ndimage
 
 from nephrolens.datasets.synthetic import generate
-from nephrolens.training.augmenting import EOSIN, HEMATOXYLIN, PAS
+from nephrolens.training.augmenting import EOSIN, HEMATOXYLIN, PAS, density_of
 from nephrolens.training.examples import UNKNOWN, Example, make_targets
 from recipes import kidney_nuclei, painted
 from recipes.plans import NUCLEI
@@ -22,7 +22,7 @@ def as_pas(image, labels, rng):
         field = cv2.GaussianBlur(rng.standard_normal(labels.shape).astype(np.float32), (0, 0), sigma)
         return field / field.std()
 
-    density = -np.log((image + 1.0) / 256)
+    density = density_of(image)
     blue, pink = np.moveaxis(np.maximum(density @ np.linalg.pinv(np.array([HEMATOXYLIN, EOSIN])), 0), 2, 0)
     inside = labels > 0
     outside_level = np.median(blue[~inside])

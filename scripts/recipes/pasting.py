@@ -6,9 +6,10 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
+from nephrolens.training.augmenting import density_of
 from nephrolens.training.examples import UNKNOWN, Example
 from recipes.plans import WHOLE
-from recipes.scaling import as_scanned, scaled
+from recipes.scaling import anywhere_in, as_scanned, scaled
 
 SIDE, TRIES = 320, 9
 LEAST_WIDTH, LARGEST_CROP = 45, 128  # pixels; a crop is one glomerulus, which touches its edges
@@ -33,13 +34,8 @@ def cut_outs(examples):
 
 
 def _piece(example, shape, rng):
-    top, left = (rng.integers(max(own - side, 1)) for own, side in zip(example.image.shape, shape, strict=False))
-    box = np.s_[top : top + shape[0], left : left + shape[1]]
+    box = anywhere_in(example.image, shape, rng)
     return replace(example, image=example.image[box].copy(), targets=example.targets[box].copy())
-
-
-def _density(image):
-    return -np.log((image + np.float32(1)) / 256)
 
 
 def pasted(grounds, donors, others, widths, rng):
@@ -54,15 +50,16 @@ def pasted(grounds, donors, others, widths, rng):
             donor = _piece(others[rng.integers(len(others))], inside.shape, rng)
             if donor.image.shape[:2] != inside.shape or (donor.targets[..., WHOLE] >= UNKNOWN).any():
                 continue
-        top, left = (
-            rng.integers(max(own - side, 1)) for own, side in zip(field.image.shape, inside.shape, strict=False)
-        )
-        place = np.s_[top : top + inside.shape[0], left : left + inside.shape[1]]
+        place = anywhere_in(field.image, inside.shape, rng)
         image, targets = field.image[place], field.targets[place]
-        if image.shape != donor.image.shape or (targets[..., WHOLE] >= UNKNOWN).any() or _density(image).mean() < 0.15:
+        if (
+            image.shape != donor.image.shape
+            or (targets[..., WHOLE] >= UNKNOWN).any()
+            or density_of(image).mean() < 0.15
+        ):
             continue
-        density = _density(donor.image)
-        gain = _density(image).mean(axis=(0, 1)) / (density.mean(axis=(0, 1)) + 0.01) * rng.uniform(0.85, 1.35)
+        density = density_of(donor.image)
+        gain = density_of(image).mean(axis=(0, 1)) / (density.mean(axis=(0, 1)) + 0.01) * rng.uniform(0.85, 1.35)
         alpha = cv2.GaussianBlur(inside.astype(np.float32), (0, 0), 0.8)[..., None]
         image[:] = (alpha * 255 * np.exp(-density * gain.clip(0.3, 3)) + (1 - alpha) * image).clip(0, 255)
         targets[inside] = donor.targets[inside]

@@ -14,6 +14,12 @@ def zoomed(array, zoom, labels=False):
     return cv2.resize(array, size, interpolation=cv2.INTER_NEAREST_EXACT if labels else smooth)
 
 
+def anywhere_in(image, shape, rng):
+    """The slices of a box of that shape, or of as much as fits."""
+    top, left = (rng.integers(max(own - side, 1)) for own, side in zip(image.shape, shape, strict=False))
+    return np.s_[top : top + shape[0], left : left + shape[1]]
+
+
 def sharing(examples, share):
     """Weigh the examples by the root of their area, so that together they make `share` of the training."""
     examples = list(examples)

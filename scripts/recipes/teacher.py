@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from nephrolens.training.loop import DEVICE, HAS_BFLOAT16
+from nephrolens.training.loop import DEVICE, HAS_BFLOAT16, scaler
 
 NAME, REVISION = "facebook/dinov2-base", "f9e44c814b77203eaa57a6bdbbd535f21ede1415"
 TOKENS, TOKEN_PX = 32, 14  # along the side of a window; what the encoder takes as one
@@ -78,8 +78,7 @@ def _mirrored(length, least):
 @torch.no_grad()
 def logits_of(teacher, about, image):
     """The mean log odds over the `VIEWS`, as (output, row, column)."""
-    mean, std = (torch.tensor(one, device=DEVICE) for one in (about.mean, about.std))
-    scaled, logits = ((torch.from_numpy(image).to(DEVICE) - mean) / std).permute(2, 0, 1)[None], 0
+    scaled, logits = scaler(about)(torch.from_numpy(image[None])), 0
     for zoom, turns in VIEWS:
         view = functional.interpolate(scaled, scale_factor=zoom, mode="bilinear", antialias=True)
         with torch.autocast(DEVICE, torch.bfloat16, enabled=HAS_BFLOAT16):

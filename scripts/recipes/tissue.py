@@ -12,16 +12,14 @@ from nephrolens.training.examples import UNKNOWN, YES, Example
 from nephrolens.training.loop import Schedule
 from recipes import painted
 from recipes.common import rodent_fields, rodent_stains, slide_tiles, unlabelled
-from recipes.scaling import sharing, zoomed
+from recipes.scaling import anywhere_in, sharing, zoomed
 
 MODEL = Description(1.5, LOOKS, stages=2, blocks=1)
 SIDE = 384
 
 
 def example(image, zoom, look, rng, softness=1):
-    reach = round(SIDE / zoom)
-    top, left = (rng.integers(max(side - reach, 1)) for side in image.shape[:2])
-    image = zoomed(zoomed(image[top : top + reach, left : left + reach], zoom / softness), softness)
+    image = zoomed(zoomed(image[anywhere_in(image, (round(SIDE / zoom),) * 2, rng)], zoom / softness), softness)
     green = zoomed(image[..., 1], 1 / 8)
     is_tissue = np.array(Image.fromarray(green < 0.9 * max(np.percentile(green, 99.5), 215)).resize(image.shape[1::-1]))
     return Example(image, np.where(is_tissue[..., None], YES * np.equal(LOOKS, look), UNKNOWN).astype(np.uint8))

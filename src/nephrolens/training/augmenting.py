@@ -33,9 +33,13 @@ def random_crop(example: Example, size: int, rng: np.random.Generator) -> tuple[
     return warp(example.image, cv2.INTER_CUBIC), warp(example.targets, cv2.INTER_NEAREST).reshape(size, size, -1)
 
 
+def density_of(image: np.ndarray) -> np.ndarray:
+    return -np.log((image.astype(np.float32) + 1) / 256)
+
+
 def restained(image: np.ndarray, strength: float, rng: np.random.Generator) -> np.ndarray:
     """A square image as another stain, lamp and scanner might show it. At `strength` 1 any hue can occur."""
-    density = -np.log((image.astype(np.float32) + 1) / 256)
+    density = density_of(image)
     if rng.random() < 0.4 * strength:
         density = _redyed(density, rng)
     mixing = (np.eye(3) + rng.normal(0, 0.05 + 0.05 * strength, (3, 3))) * np.exp(rng.normal(-0.05, 0.3))

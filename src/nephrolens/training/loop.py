@@ -106,7 +106,7 @@ def fit(
         pin_memory=DEVICE == "cuda",
         multiprocessing_context="fork" if schedule.loaders else None,  # so that they share the examples
     )
-    batches, scaled = iter(loader), _scaler(description)
+    batches, scaled = iter(loader), scaler(description)
 
     def step(images: Tensor, targets: Tensor) -> Tensor:
         loss = forward(scaled(images), _on_device(targets))
@@ -156,7 +156,7 @@ def predict(network: nn.Module, description: Description, image: np.ndarray) -> 
     rows, cols = image.shape[:2]
     padded = np.pad(image, ((0, -rows % 32), (0, -cols % 32), (0, 0)), mode="symmetric")
     with torch.no_grad():
-        logits = _logits(network.eval(), _scaler(description)(torch.from_numpy(padded[None])))
+        logits = _logits(network.eval(), scaler(description)(torch.from_numpy(padded[None])))
     return logits[0, :, :rows, :cols].sigmoid().permute(1, 2, 0).cpu().numpy()
 
 
@@ -164,7 +164,8 @@ def _on_device(batch: Tensor) -> Tensor:
     return batch.to(DEVICE, non_blocking=True).permute(0, 3, 1, 2)
 
 
-def _scaler(description: Description) -> Callable[[Tensor], Tensor]:
+def scaler(description: Description) -> Callable[[Tensor], Tensor]:
+    """What turns a stack of RGB images into the network's input."""
     mean, std = (torch.tensor(one, device=DEVICE)[:, None, None] for one in (description.mean, description.std))
     return lambda images: (_on_device(images) - mean) / std
 
