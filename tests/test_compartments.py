@@ -13,6 +13,7 @@ from nephrolens.core.tiling import Box
 from nephrolens.datasets.synthetic import generate
 from nephrolens.segmentation import finders
 from nephrolens.segmentation.interstitium import with_interstitium
+from nephrolens.segmentation.learned.arteries import whole_arteries
 from nephrolens.segmentation.learned.plausibility import check_sizes
 from nephrolens.segmentation.sclerosis import with_calls
 from nephrolens.segmentation.zones import find_zones
@@ -61,6 +62,26 @@ def test_brought_outlines_win(slide, tissue):
     assert not (covered(found, "tubule", "artery") & covered(given, "glomerulus")).any()
     assert (covered(found, "tuft") <= covered(given, "glomerulus")).all()
     assert covered(found, "tuft").any()
+
+
+@pytest.mark.parametrize("mpp", [0.25, 1.0])
+def test_arteries_are_whole_and_have_a_wall(mpp):
+    shape = (round(200 / mpp), round(900 / mpp))
+
+    def spot(col, radius):
+        return disc(shape, (100 / mpp, col / mpp), radius / mpp)
+
+    is_upper = np.indices(shape)[0] < 100 / mpp
+    halves = [spot(100, 60) & is_upper, spot(100, 60) & ~is_upper]
+    side_by_side, collagen, vein, occluded = [spot(250, 40), spot(331, 40)], spot(450, 40), spot(600, 40), spot(750, 40)
+    walls = sum(label * mask for label, mask in enumerate([*halves, *side_by_side, collagen, vein, occluded], 1))
+    lumina = walls * (spot(100, 30) | spot(250, 20) | spot(331, 20) | spot(615, 30))
+    arteries = Structures.from_labels(walls, "artery").assign(confidence=[0.85] * 6 + [0.97])
+    found = Structures.concat([arteries, Structures.from_labels(lumina, "lumen").assign(confidence=0.9)])
+    kept = whole_arteries(mpp, found)
+    assert (kept.of_class("artery").centroids[:, 1] * mpp).round().tolist() == [100, 250, 331, 750]
+    assert kept.of_class("lumen").labels.tolist() == [1, 2, 3]
+    assert kept.of_class("lumen").areas[0] == spot(100, 30).sum()
 
 
 def test_a_drawn_glomerulus_gets_its_tuft(slide, tissue):

@@ -34,7 +34,7 @@ PIXEL_SIZES = (0.75, 1.0, 1.4, 2.0, 2.8)
 CONTEXT = {"glomerulus": 32, "artery": 72}  # pixels; the search often sees only a part of a large artery
 MAX_CANDIDATE_UM = 1200
 MOST_OF_A_SIDE = 0.35  # a medulla can look like a tuft without end
-MIN_PART_SHARE = 0.03  # of a parent; a smaller piece of tuft or lumen is a speck
+MIN_PART_SHARE = {"tuft": 0.03, "lumen": 0.003}  # of a parent; a smaller piece is a speck
 
 
 class Closeup:
@@ -70,7 +70,7 @@ class Closeup:
     def part_mask(self, name: str, parent: np.ndarray) -> np.ndarray:
         """The tuft or lumen within the mask of its parent."""
         pieces = label_outputs(np.where(parent, self.logits, np.float32(-9)), self.about, [name])[name].labels * parent
-        return (np.bincount(pieces.ravel()) >= MIN_PART_SHARE * parent.sum())[pieces] & (pieces > 0)
+        return (np.bincount(pieces.ravel()) >= MIN_PART_SHARE[name] * parent.sum())[pieces] & (pieces > 0)
 
     def spills_over(self, mask: np.ndarray) -> bool:
         """Whether a mask runs along much of a side of the view, where the image goes on."""

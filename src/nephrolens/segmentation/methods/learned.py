@@ -11,7 +11,8 @@ from nephrolens.core.errors import InputError
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
 from nephrolens.segmentation.interstitium import with_interstitium
-from nephrolens.segmentation.learned.inference import find_structures, with_parts_joined
+from nephrolens.segmentation.learned.arteries import whole_arteries
+from nephrolens.segmentation.learned.inference import find_structures
 from nephrolens.segmentation.learned.model import Model, load_model, model_files, shipped
 from nephrolens.segmentation.learned.plausibility import check_kidney, check_sizes
 from nephrolens.segmentation.learned.tracing import candidates, trace_parts, traced
@@ -106,9 +107,9 @@ def find(slide: Slide, settings: Finding, classes: list[str], area: Structures |
     if needed & {"tubule", "artery"}:
         taken, arteries = compartments_of(known()), Structures.empty(slide.shape)
         if "artery" in needed:
-            arteries = traced(slide, kidney, sought.of_class("artery"), taken)
+            arteries = whole_arteries(slide.mpp, traced(slide, kidney, sought.of_class("artery"), taken))
         rest = find_tubules_and_arteries(slide, kidney, area, Structures.concat([taken, arteries]))
-        arteries = with_parts_joined(Structures.concat([arteries, rest.of_class("artery", "lumen")]))
+        arteries = whole_arteries(slide.mpp, Structures.concat([arteries, rest.of_class("artery", "lumen")]))
         parts = [rest.of_class("tubule")] if "tubule" in needed else []
         parts += [arteries.take(~arteries.is_class(*outlined.classes))] if "artery" in needed else []
         del rest
