@@ -75,7 +75,7 @@ def test_arteries_are_whole_and_have_a_wall(mpp):
     halves = [spot(100, 60) & is_upper, spot(100, 60) & ~is_upper]
     side_by_side, collagen, vein, occluded = [spot(250, 40), spot(331, 40)], spot(450, 40), spot(600, 40), spot(750, 40)
     walls = sum(label * mask for label, mask in enumerate([*halves, *side_by_side, collagen, vein, occluded], 1))
-    lumina = walls * (spot(100, 30) | spot(250, 20) | spot(331, 20) | spot(615, 30))
+    lumina = walls * (spot(100, 30) | spot(250, 20) | spot(331, 20) | spot(615, 30) | spot(750, 2))
     arteries = Structures.from_labels(walls, "artery").assign(confidence=[0.85] * 6 + [0.97])
     found = Structures.concat([arteries, Structures.from_labels(lumina, "lumen").assign(confidence=0.9)])
     kept = whole_arteries(mpp, found)

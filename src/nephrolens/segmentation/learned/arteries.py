@@ -9,6 +9,7 @@ from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box
 from nephrolens.segmentation.blocks import merge_groups
 from nephrolens.segmentation.learned.inference import with_parts_joined
+from nephrolens.segmentation.learned.tracing import MIN_PART_SHARE
 
 RIM_MPP, RIM = 1.0, np.ones((5, 5), np.uint8)
 LEAST_CONTACT = 0.25  # of a piece's outline; two arteries side by side share less
@@ -50,4 +51,6 @@ def whole_arteries(mpp: float, found: Structures) -> Structures:
     arteries = _joined(mpp, arteries)
     is_closed = np.array([_encloses(mask, owners >= 0) for mask, owners in _views(mpp, arteries, lumina)])
     kept = arteries.take(is_closed | (arteries.objects["confidence"] >= SURE).to_numpy())
-    return with_parts_joined(Structures.concat([kept, lumina]))
+    both = with_parts_joined(Structures.concat([kept, lumina]))
+    own_artery = both.of_class("artery").areas[both.labels - 1]
+    return both.take(both.areas >= MIN_PART_SHARE["lumen"] * own_artery)  # one speck would swamp the mean wall ratio

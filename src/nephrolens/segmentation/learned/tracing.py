@@ -34,7 +34,7 @@ PIXEL_SIZES = (0.75, 1.0, 1.4, 2.0, 2.8)
 CONTEXT = {"glomerulus": 32, "artery": 72}  # pixels; the search often sees only a part of a large artery
 MAX_CANDIDATE_UM = 1200
 MOST_OF_A_SIDE = 0.35  # a medulla can look like a tuft without end
-MIN_PART_SHARE = {"tuft": 0.03, "lumen": 0.003}  # of a parent; a smaller piece is a speck
+MIN_PART_SHARE = {"tuft": 0.03, "lumen": 0.01}  # of a parent; a smaller piece is a speck
 
 
 class Closeup:
