@@ -52,14 +52,11 @@ def pasted(grounds, donors, others, widths, rng):
                 continue
         place = anywhere_in(field.image, inside.shape, rng)
         image, targets = field.image[place], field.targets[place]
-        if (
-            image.shape != donor.image.shape
-            or (targets[..., WHOLE] >= UNKNOWN).any()
-            or density_of(image).mean() < 0.15
-        ):
+        ground = density_of(image)
+        if image.shape != donor.image.shape or (targets[..., WHOLE] >= UNKNOWN).any() or ground.mean() < 0.15:
             continue
         density = density_of(donor.image)
-        gain = density_of(image).mean(axis=(0, 1)) / (density.mean(axis=(0, 1)) + 0.01) * rng.uniform(0.85, 1.35)
+        gain = ground.mean(axis=(0, 1)) / (density.mean(axis=(0, 1)) + 0.01) * rng.uniform(0.85, 1.35)
         alpha = cv2.GaussianBlur(inside.astype(np.float32), (0, 0), 0.8)[..., None]
         image[:] = (alpha * 255 * np.exp(-density * gain.clip(0.3, 3)) + (1 - alpha) * image).clip(0, 255)
         targets[inside] = donor.targets[inside]

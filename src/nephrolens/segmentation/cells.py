@@ -35,7 +35,8 @@ def find_cells(rgb: np.ndarray, stain: StainModel, mpp: float) -> tuple[np.ndarr
     spots = roundness(both, SIGMA_UM / mpp)
     marked = _peaks(spots / np.float32(max(LEAST_MARKED, float(least))), mpp)
     amounts, shapes = marker[*marked.T], spots[*marked.T] / cv2.blur(both, (3, 3))[*marked.T].clip(0.01)
-    marked = marked[(amounts > FAINTEST) & (shapes > ROUND) & _stand_alone(marker, marked, mpp)]
+    marked = marked[(amounts > FAINTEST) & (shapes > ROUND)]
+    marked = marked[_stand_alone(marker, marked, mpp)]
     score[*marked.T] = 1e3 + spots[*marked.T]  # above any spot of haematoxylin in the same nucleus
     points = _peaks(score, mpp)
     levels = np.maximum(marker[*points.T], np.sort(_ring(marker, points, RING_UM / mpp))[:, RAYS // 3])
