@@ -17,7 +17,7 @@ from nephrolens.core.classes import (
     canonical,
 )
 from nephrolens.core.errors import InputError
-from nephrolens.core.structures import Structures
+from nephrolens.core.structures import Structures, repeated
 
 FOUND = "found"  # the attribute that tells what a method found from what a user brought
 _IGNORED = ("ignore", "ignore*")  # QuPath's name for what we call `exclude`
@@ -92,9 +92,9 @@ def without_excluded(structures: Structures, regions: Structures | None) -> Stru
     return replace(structures.without(left_out, mark=True), unmapped=blank)
 
 
-def regions_at(points: np.ndarray, regions: Structures | None) -> pd.Series:
+def regions_at(points: np.ndarray, regions: Structures | None) -> pd.api.extensions.ExtensionArray:
     """The name of the smallest region around each point. A user's comes before a found one, and a section last."""
-    names = pd.Series(index=range(len(points)), dtype="str")
+    names = repeated(None, len(points))
     if regions := describing(regions):
         ranks = regions.objects.get(RANK, pd.Series(0, regions.objects.index)).to_numpy()
         for candidates in (regions.take(ranks == rank) for rank in np.unique(ranks)[::-1]):

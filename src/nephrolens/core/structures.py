@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import shapely
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -20,6 +21,7 @@ from nephrolens.core.tiling import Box
 DRAWN, CUT = "drawn", "cut"
 ATTRIBUTES = ("confidence", "sclerosis_probability", "sclerosed", "reviewed")
 TAG = "tag_"
+_TEXT = pd.api.types.pandas_dtype("str")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,8 @@ class Structures:
         cls, runs: np.ndarray, owners: np.ndarray, labels: ArrayLike, class_name: str, shape: tuple[int, int]
     ) -> Self:
         """Objects of one class, from runs in reading order and the index in `labels` of each run's owner."""
-        objects = pd.DataFrame({"class": class_name, "label": np.asarray(labels, np.int64)})
+        labels = np.asarray(labels, np.int64)
+        objects = pd.DataFrame({"class": repeated(class_name, len(labels)), "label": labels})
         return cls(objects, *rle.grouped(runs, owners.astype(np.int32, copy=False), len(objects)), shape)
 
     @classmethod
@@ -135,10 +138,15 @@ class Structures:
     def labels(self) -> np.ndarray:
         return self.objects["label"].to_numpy()
 
+    @cached_property
+    def _class_codes(self) -> tuple[np.ndarray, list[str]]:
+        codes, names = self.objects["class"].array.factorize(use_na_sentinel=False)
+        return codes, names.tolist()
+
     @property
     def classes(self) -> list[str]:
         """The class names, in the order of their first objects."""
-        return list(self.objects["class"].unique())
+        return list(self._class_codes[1])
 
     @property
     def attributes(self) -> list[str]:
@@ -165,7 +173,8 @@ class Structures:
         )
 
     def is_class(self, *names: str) -> np.ndarray:
-        return self.objects["class"].array.isin(names) if names and len(self) else np.zeros(len(self), bool)
+        codes, present = self._class_codes
+        return np.array([name in names for name in present], bool)[codes]
 
     def of_class(self, *names: str) -> Self:
         return self.take(self.is_class(*names))
@@ -300,16 +309,21 @@ class Structures:
         stays = left.areas > near.areas * np.broadcast_to(least_share, len(self))[is_near]
         return replace(Structures.concat([self.take(~is_near), left.take(stays)]), unmapped=self.unmapped)
 
-    def parents(self) -> pd.Series:
+    def parents(self) -> pd.arrays.IntegerArray:
         """The label of the glomerulus around each tuft, and of the artery around each lumen."""
-        labels = pd.Series(pd.NA, self.objects.index, "Int64")
+        labels = pd.arrays.IntegerArray(np.zeros(len(self), np.int64), np.ones(len(self), bool))
         present = self.classes
         for child, parent in PARENT_CLASS.items():
             if child in present and parent in present:
                 is_child, candidates = self.is_class(child), self.of_class(parent)
                 found = candidates.locate(self.inner_points[is_child])
-                labels.iloc[np.flatnonzero(is_child)[found >= 0]] = candidates.labels[found[found >= 0]]
+                labels[np.flatnonzero(is_child)[found >= 0]] = candidates.labels[found[found >= 0]]
         return labels
+
+
+def repeated(text: str | None, count: int) -> pd.api.extensions.ExtensionArray:
+    """A column of one text, in a tenth of the time that pandas takes to spread it."""
+    return pd.arrays.ArrowStringArray(pa.repeat(pa.scalar(text, pa.large_string()), count), dtype=_TEXT)
 
 
 def within(structures: Structures, area: Structures | None) -> np.ndarray:

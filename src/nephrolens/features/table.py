@@ -10,7 +10,7 @@ import pandas as pd
 from nephrolens.core.errors import InputError
 from nephrolens.core.regions import regions_at
 from nephrolens.core.slide import Slide
-from nephrolens.core.structures import Structures
+from nephrolens.core.structures import Structures, repeated
 from nephrolens.core.tiling import Box, map_tiles
 from nephrolens.features.family import Batch, Family, Nuclei, Protocol
 
@@ -34,7 +34,12 @@ class Speed:
 def identify(slide: Slide, structures: Structures, regions: Structures | None = None) -> pd.DataFrame:
     """The columns that say which object a row is, and where. Nuclei add `parent_class`."""
     y, x = (structures.centroids * slide.spacing).T
-    values = [slide.name, structures.objects["class"], structures.labels, structures.parents()]
+    values = [
+        repeated(slide.name, len(structures)),
+        structures.objects["class"].array,
+        structures.labels,
+        structures.parents(),
+    ]
     values += [regions_at(structures.centroids, regions), x, y, structures.touches_border]
     rows = pd.DataFrame(dict(zip(LEADING_COLUMNS, values, strict=True)))
     if "nucleus" in structures.classes and not (is_nucleus := structures.is_class("nucleus")).all():

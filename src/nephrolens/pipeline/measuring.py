@@ -76,13 +76,13 @@ class Measurement:
         about = identify(self.slide, self.structures, self.regions)
         if attributes := self.structures.attributes:
             about = about.join(self.structures.objects[attributes]).fillna({"reviewed": 0})
+        cut = len(LEADING_COLUMNS)
+        leading, *trailing = (about.iloc[:, :cut], about.iloc[:, cut:]) if about.shape[1] > cut else (about,)
         fill_known = self.earlier.fill if self.earlier else None
         for values in measure_objects(
             self.slide, self.structures, self.chosen, self.families, self.protocol, self.nuclei, self.speed, fill_known
         ):
-            own = about.take(values.index)
-            leading, trailing = own.iloc[:, : len(LEADING_COLUMNS)], own.iloc[:, len(LEADING_COLUMNS) :]
-            yield pd.concat([leading, values, trailing] if trailing.shape[1] else [leading, values], axis=1)
+            yield pd.concat([leading.take(values.index), values, *(one.take(values.index) for one in trailing)], axis=1)
 
     def check_objects(self) -> None:
         """A study takes a slide without objects as a count of zero. For one slide it is a mistake."""
