@@ -64,8 +64,8 @@ def test_brought_outlines_win(slide, tissue):
     assert covered(found, "tuft").any()
 
 
-@pytest.mark.parametrize("mpp", [0.25, 1.0])
-def test_arteries_are_whole_and_have_a_wall(mpp):
+@pytest.mark.parametrize(("mpp", "narrowest", "with_lumen"), [(0.25, 2, 3), (1.0, 2, 3), (0.5, 5, 4)])
+def test_arteries_are_whole_and_have_a_wall(mpp, narrowest, with_lumen):
     shape = (round(200 / mpp), round(900 / mpp))
 
     def spot(col, radius):
@@ -75,12 +75,12 @@ def test_arteries_are_whole_and_have_a_wall(mpp):
     halves = [spot(100, 60) & is_upper, spot(100, 60) & ~is_upper]
     side_by_side, collagen, vein, occluded = [spot(250, 40), spot(331, 40)], spot(450, 40), spot(600, 40), spot(750, 40)
     walls = sum(label * mask for label, mask in enumerate([*halves, *side_by_side, collagen, vein, occluded], 1))
-    lumina = walls * (spot(100, 30) | spot(250, 20) | spot(331, 20) | spot(615, 30) | spot(750, 2))
+    lumina = walls * (spot(100, 30) | spot(250, 20) | spot(331, 20) | spot(615, 30) | spot(750, narrowest))
     arteries = Structures.from_labels(walls, "artery").assign(confidence=[0.85] * 6 + [0.97])
     found = Structures.concat([arteries, Structures.from_labels(lumina, "lumen").assign(confidence=0.9)])
     kept = whole_arteries(mpp, found)
     assert (kept.of_class("artery").centroids[:, 1] * mpp).round().tolist() == [100, 250, 331, 750]
-    assert kept.of_class("lumen").labels.tolist() == [1, 2, 3]
+    assert kept.of_class("lumen").labels.tolist() == [1, 2, 3, 4][:with_lumen]
     assert kept.of_class("lumen").areas[0] == spot(100, 30).sum()
 
 
