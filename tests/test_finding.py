@@ -20,7 +20,8 @@ from nephrolens.pipeline.corrections import Corrections
 from nephrolens.pipeline.summary import summarise
 from nephrolens.segmentation.blocks import Labelled, find_in_blocks
 from nephrolens.segmentation.gabor import Finder
-from nephrolens.segmentation.learned.model import shipped_path
+from nephrolens.segmentation.learned.inference import label_outputs
+from nephrolens.segmentation.learned.model import shipped, shipped_path
 from nephrolens.segmentation.tissue import find_tissue
 
 GLASS = np.random.default_rng(0).normal(238, 1.5, (600, 600, 3)).astype(np.uint8)
@@ -82,6 +83,14 @@ def test_nuclei_and_their_parents(tissue, method, tmp_path):
     assert {"tubule", "tuft"} <= set(table["parent_class"])
     with pytest.raises(InputError, match=r"1\.1 or finer"):
         nephrolens.nuclei(tissue.image, **how | {"mpp": 2})
+
+
+@pytest.mark.parametrize(("neck", "count"), [(0.9, 1), (0.7, 2)])
+def test_touching_nuclei_part_where_their_cores_dip(neck, count):
+    chance = np.full((2, 9, 21), 0.95, np.float32)
+    chance[1, :, 10] = neck
+    found = label_outputs(np.log(chance / (1 - chance)), shipped("nuclei").description, ["nucleus"])
+    assert found["nucleus"].labels.max() == count
 
 
 @pytest.mark.parametrize("size", [37, 64, 200])

@@ -36,9 +36,9 @@ def test_compartments_and_what_is_said_beside_them():
 
 def test_nuclei():
     quality = accuracy.nuclei("test")["panoptic_quality"]
-    assert quality["learned"] > 0.47
-    assert quality["learned, kidney"] > 0.51
-    assert quality["learned at 0.8 µm"] > 0.43
+    assert quality["learned"] > 0.49
+    assert quality["learned, kidney"] > 0.53
+    assert quality["learned at 0.8 µm"] > 0.46
 
 
 def test_nonsense():

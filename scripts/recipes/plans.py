@@ -119,7 +119,16 @@ _OUTLINED_NUCLEI = {
 }
 _KIDNEY_NUCLEI = {"human": 18, "rodent": 9, "slide": 10, "camera": 6, "stains": 4, "glomeruli": 8}
 NUCLEI = Plan(
-    Description(0.5, outputs_for(["nucleus"]), 8, 32, stages=2, blocks=1, sure_cores={"nucleus": 1.5}),
+    Description(
+        0.5,
+        outputs_for(["nucleus"]),
+        8,
+        32,
+        stages=2,
+        blocks=1,
+        sure_cores={"nucleus": 1.5},
+        prominences={"nucleus": 0.15},
+    ),
     _OUTLINED_NUCLEI | {name: Group({0.5: share}, trust=0, for_teacher=0.2) for name, share in _KIDNEY_NUCLEI.items()},
     cell=4,
     teacher=Schedule(4, 300, 32, 128, 1e-3, restaining=0.3, keeps_best=False, encoder_rate=0.04),

@@ -262,7 +262,13 @@ def teach(
     """A model file for `classes`, and a row for each with its result, beside the `shipped` model's."""
     backbone = Backbone(start.path.read_bytes(), start.description.stages or 0)
     about = replace(
-        start.description, mpp=mpp, min_area_um2=(4 * mpp) ** 2, min_confidence=0, coarse_mpp=None, deferred=()
+        start.description,
+        mpp=mpp,
+        min_area_um2=(4 * mpp) ** 2,
+        min_confidence=0,
+        coarse_mpp=None,
+        deferred=(),
+        prominences={},
     )
     chosen = slides[:: -(-len(slides) // TILES)]
     tiles = [tile for one in chosen for tile in tiles_of(one, classes, mpp, region, -(-TILES // len(chosen)))]

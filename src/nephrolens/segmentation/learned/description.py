@@ -43,6 +43,8 @@ class Description:
         For some classes, the least area and confidence of their own.
     sure_cores
         For some classes, log odds that the core of an object must reach somewhere. False finds seldom have one.
+    prominences
+        For some classes, how far the chance of a core must dip between two objects to part them.
     coarse_mpp
         If set, glomeruli are first sought at this pixel size, and then each is traced at a finer one.
     """
@@ -61,6 +63,7 @@ class Description:
     deferred: tuple[str, ...] = ()
     limits: dict[str, tuple[float, float]] = field(default_factory=dict)
     sure_cores: dict[str, float] = field(default_factory=dict)
+    prominences: dict[str, float] = field(default_factory=dict)
     coarse_mpp: float | None = None
     format: int = MODEL_FORMAT
 

@@ -55,7 +55,7 @@ def label_outputs(logits: np.ndarray, about: Description, classes: Sequence[str]
             labels = found[PARENT_CLASS[name]].labels * mask
         elif name + CORE in output:
             least = RELIEF.level_of(about.sure_cores[name]) if name in about.sure_cores else 0
-            labels = watershed(mask, output[name + CORE], CORE_PROMINENCE, RELIEF, least)
+            labels = watershed(mask, output[name + CORE], about.prominences.get(name, CORE_PROMINENCE), RELIEF, least)
         else:
             labels = cv2.connectedComponents(mask)[1]
         found[name] = Labelled(labels, maps)
