@@ -215,6 +215,18 @@ def test_sub_compartments_and_maps_on_the_sample(viewer, dock):
     assert maps.table.rows.table["share %"].sum() == pytest.approx(100)
 
 
+def test_a_map_is_brought_into_view(viewer, dock, tissue, tmp_path, qtbot):
+    image, labels = np.tile(tissue.image, (4, 4, 1)), np.zeros((3072, 3072), np.uint8)
+    labels[100:200, 200:300] = 1
+    viewer.open(write_tiff(tmp_path / "wide.tif", image), plugin=PLUGIN)
+    viewer.add_labels(labels, name="glomerulus", scale=viewer.layers[0].scale)
+    choose(measure := dock("Measure"), features="color", stain="pas")
+    dock.press(measure, "Measure")
+    dock.press(maps := dock("Feature maps"), "Show map")
+    assert viewer.scene.camera.center[-2:] == pytest.approx((75, 125), abs=1)
+    qtbot.waitUntil(lambda: len(maps.map.structures) == 1)
+
+
 def test_outline_files_open_and_save_as_layers(viewer, cohort, tmp_path):
     viewer.open(cohort.with_name("control0.tif"), plugin=PLUGIN)
     layers = viewer.open(cohort.with_name("control0.geojson"), plugin=PLUGIN)

@@ -141,6 +141,10 @@ class FeatureMaps(SlidePanel):
         self.top.setEnabled(which == RANKED)
 
     def _show(self) -> None:
+        objects, view = self.session.work.by_class.get(self.kind.currentText()), self.view(VIEW_UM)
+        if objects and not len(objects.query(view)):  # the middle of a whole slide seldom holds a glomerulus
+            distances = np.hypot(*(objects.centroids - np.reshape(view, (2, 2)).mean(axis=0)).T)
+            self.session.canvas.look_at(objects.bounds(np.argsort(distances)[:1]))
         self.update_preview() if self.live.isChecked() else self.live.setChecked(True)
 
     def _weights(self) -> dict[str, float]:
