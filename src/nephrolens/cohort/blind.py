@@ -119,7 +119,7 @@ def picture_of(slide: Slide, item: Item, side_um: float, mpp: float, is_marked: 
     """All pictures have the coarsest slide's pixel size. Corners mark the glomerulus that is meant."""
     own = Box(*item.box)
     side_um = max(side_um, 1.1 * max(own.shape) * slide.mpp) if is_marked else side_um
-    box = Box.around(np.reshape(own, (2, 2)).mean(axis=0) - 0.5, round(side_um / slide.mpp))
+    box = Box.around(own.centre - 0.5, round(side_um / slide.mpp))
     rgb = np.ascontiguousarray(picture(slide, box, size := round(side_um / mpp)))
     if is_marked:
         top, left, bottom, right = np.rint(np.multiply(own.moved(-box.top, -box.left), size / box.shape[0])).astype(int)

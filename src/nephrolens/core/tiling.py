@@ -8,6 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import NamedTuple, Self, TypeVar
 
+import numpy as np
+
 from nephrolens._utils.progress import report
 
 Item = TypeVar("Item")
@@ -42,6 +44,11 @@ class Box(NamedTuple):
     @property
     def area(self) -> int:
         return self.shape[0] * self.shape[1]
+
+    @property
+    def centre(self) -> np.ndarray:
+        """The row and column of the middle, counted from the pixels' corners."""
+        return np.reshape(self, (2, 2)).mean(axis=0)
 
     @property
     def slices(self) -> tuple[slice, slice]:

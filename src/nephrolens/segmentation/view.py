@@ -40,7 +40,7 @@ class View:
     @classmethod
     def around(cls, slide: Slide, mpp: float, box: Box, margin: float = 1) -> View:
         size = np.multiply(box.shape, margin * slide.mpp / working_mpp(slide, mpp)) + 2 * CONTEXT
-        return cls(slide, mpp, np.reshape(box, (2, 2)).mean(axis=0) - 0.5, tuple(size))
+        return cls(slide, mpp, box.centre - 0.5, tuple(size))
 
     @cached_property
     def pixels(self) -> np.ndarray:
@@ -72,9 +72,8 @@ class View:
 
     def reach_in(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
         """Each pixel's distance from the middle of a box of the slide, down and across, where its sides are at 1."""
-        middle = np.reshape(box, (2, 2)).mean(axis=0)
         places = (np.indices(self.box.shape).T + self.box[:2] + 0.5) * self.step
-        down, across = np.abs((places - middle) / np.divide(box.shape, 2)).T
+        down, across = np.abs((places - box.centre) / np.divide(box.shape, 2)).T
         return down, across
 
     def cuts(self, found: Structures) -> bool:

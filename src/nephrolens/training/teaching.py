@@ -237,7 +237,7 @@ class Lesson:
             step = working.step_from(source.slide)
             found = found.transformed(1 / step, 0, working.shape)
             for k, tile in own.items():
-                window = Box.around(np.reshape(tile.area, (2, 2)).mean(axis=0) / step - 0.5, len(tile.image))
+                window = Box.around(tile.area.centre / step - 0.5, len(tile.image))
                 labels = found.render(window, np.arange(1, len(found) + 1), dtype=np.int32)
                 count += len(tile.centred_here(labels))
                 for n in (n for n, (at, _) in enumerate(self.outlines) if at == k):

@@ -156,7 +156,7 @@ def offers_on(work: Work, finding: Finding) -> Listing:
 
 def _outlined(slide: Callable[[], Slide], one: Structures, color: Color, size: int, margin: float) -> Picture:
     bounds = one.bounds()
-    box = Box.around(np.reshape(bounds, (2, 2)).mean(axis=0) - 0.5, max(round(margin * max(bounds.shape)), 16))
+    box = Box.around(bounds.centre - 0.5, max(round(margin * max(bounds.shape)), 16))
     with silently():
         rgb = np.ascontiguousarray(picture(own := slide(), box, size))
     step = max(box.shape[0] // (4 * size), 1)

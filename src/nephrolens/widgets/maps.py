@@ -143,7 +143,7 @@ class FeatureMaps(SlidePanel):
     def _show(self) -> None:
         objects, view = self.session.work.by_class.get(self.kind.currentText()), self.view(VIEW_UM)
         if objects and not len(objects.query(view)):  # the middle of a whole slide seldom holds a glomerulus
-            distances = np.hypot(*(objects.centroids - np.reshape(view, (2, 2)).mean(axis=0)).T)
+            distances = np.hypot(*(objects.centroids - view.centre).T)
             self.session.canvas.look_at(objects.bounds(np.argsort(distances)[:1]))
         self.update_preview() if self.live.isChecked() else self.live.setChecked(True)
 
@@ -221,7 +221,7 @@ class FeatureMaps(SlidePanel):
         if self.map is None:
             raise InputError("There is no map yet: press Show map.")
         view = self.view(VIEW_UM)
-        box = Box.around(np.reshape(view, (2, 2)).mean(axis=0), min(view.shape) // 4)
+        box = Box.around(view.centre, min(view.shape) // 4)
 
         def make_layer() -> Any:
             layer = self.session.canvas.sketch(BOX, BOX, "cyan")

@@ -171,7 +171,7 @@ class Segment(_Finding):
             finder = gabor.finder_for(work.slide, settings.finding)
             step = finder.working.step_from(work.slide)
             window = view.scaled(1 / step).clipped(Box.of(finder.working.shape))
-            crop, maps = finder.evidence_at(np.reshape(window, (2, 2)).mean(axis=0))
+            crop, maps = finder.evidence_at(window.centre)
             steps = [(name, picture, window.scaled(step), step) for name, picture in finder.heat(window).items()]
             return steps + [
                 (f"centre: {name}", picture, crop.scaled(step), step * WORKING_CROP / len(picture))

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 from napari.layers import Shapes
 from qtpy.QtWidgets import QCheckBox, QInputDialog, QLineEdit
 
@@ -125,8 +124,7 @@ class SlidePanel(Panel):
     def view(self, most_um: float) -> Box:
         """The visible part of the image, or the middle of it where it is wider than `most_um`."""
         box = layers.visible_box(self.session.canvas.image)
-        centre = np.reshape(box, (2, 2)).mean(axis=0)
-        return box.clipped(Box.around(centre, round(most_um / self.session.work.slide.mpp)))
+        return box.clipped(Box.around(box.centre, round(most_um / self.session.work.slide.mpp)))
 
     def live_row(self, preview: Callable[[], None], title: str = "Preview") -> None:
         """A box that, while ticked, has `preview` run again whenever the view or a setting changes."""
