@@ -13,6 +13,7 @@ from nephrolens import InputError
 from nephrolens.cohort.notebook import LABEL, Notebook
 from nephrolens.cohort.study import Study
 from nephrolens.cohort.work import Work
+from nephrolens.core.slide import Slide
 from nephrolens.datasets.synthetic import generate
 
 QUICK = {"features": "morphology,color", "design": "paired"}
@@ -101,6 +102,18 @@ def test_a_study_is_measured_at_its_coarsest_pixel_size_and_normalised_on_reques
         gaps.append(np.ptp(study.table().groupby("slide")["hematoxylin_firstorder_Mean"].mean()))
     assert study.mpp == 0.5
     assert gaps[1] < gaps[0] / 4
+
+
+@pytest.mark.parametrize("mpp", [1.0, 2.0])
+def test_the_scanner_does_not_change_the_mesangial_index(tissue, tmp_path, mpp):
+    (tmp_path / "in").mkdir()
+    fine = Slide.from_arrays([tissue.image], tissue.mpp)
+    for name, slide in (("fine", fine), ("coarse", fine.resampled(mpp))):
+        path = write_tiff(tmp_path / "in" / f"{name}.tif", np.asarray(slide.levels[0]), slide.mpp)
+        tufts = tissue.structures.of_class("tuft").transformed(fine.step_from(slide), 0, slide.shape)
+        nephrolens.convert(tufts, path, path.with_suffix(".geojson"))
+    table = nephrolens.run(tmp_path / "in", tmp_path / "out", stain="pas", features="color").table()
+    assert np.ptp(table.groupby("slide")["color_pas_dark_fraction"].mean()) < 0.002
 
 
 def test_a_folder_of_cropped_glomeruli(tissue, tmp_path):

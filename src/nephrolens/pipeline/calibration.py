@@ -15,12 +15,12 @@ from nephrolens.core.tiling import Box
 from nephrolens.features import nuclear_morphometry
 from nephrolens.features.sets import families_of
 from nephrolens.segmentation.learned.stain import other_stain, recognise_stain
-from nephrolens.segmentation.sampling import sample_of
+from nephrolens.segmentation.sampling import with_marks
 from nephrolens.segmentation.tissue import find_tissue
 from nephrolens.settings import Measuring, Staining
 from nephrolens.settings.choices import AUTO_STAIN, FIT, MACENKO
 from nephrolens.stains import TITLES
-from nephrolens.stains.calibrating import calibrated, degrees_between, white_of
+from nephrolens.stains.calibrating import Sample, calibrated, degrees_between, white_of
 from nephrolens.stains.model import StainModel
 from nephrolens.stains.reinhard import normalised
 from nephrolens.stains.shading import evenly_lit
@@ -37,17 +37,18 @@ type Colors = list[list[float]]
 class Calibration:
     """A slide's calibrated stain, if anything needs it.
 
-    One that is normalised also has its own and its study's colour statistics, and its stain as it then looks.
+    One that is normalised also has its own and its study's colour statistics. `measured_stain` is the stain as it
+    looks once normalised or resampled: blur fades the membranes, so a fine scan's threshold doesn't fit a coarser copy.
     """
 
     stain: StainModel | None = None
     colors: Colors | None = None
     reference_colors: Colors | None = None
-    normalised_stain: StainModel | None = None
+    measured_stain: StainModel | None = None
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        own, other = (stored[name] and StainModel.from_dict(stored[name]) for name in ("stain", "normalised_stain"))
+        own, other = (stored[name] and StainModel.from_dict(stored[name]) for name in ("stain", "measured_stain"))
         return cls(own, stored["colors"], stored["reference_colors"], other)
 
     def to_dict(self) -> dict[str, Any]:
@@ -122,11 +123,9 @@ def marks_among(regions: Structures | None) -> Structures | None:
     return (regions and regions.of_class(WHITE_MARK, *DYE_MARKS)) or None
 
 
-def calibrate(
-    slide: Slide, stain: StainModel, white: Any, regions: Structures | None, area: Structures | None
-) -> StainModel:
+def calibrate(slide: Slide, sample: Sample, stain: StainModel, white: Any, regions: Structures | None) -> StainModel:
     """The stain with a slide's own levels. A spot that is marked on the slide comes before a `white` for all."""
-    sample = sample_of(slide, regions, area)
+    sample = with_marks(sample, slide, regions)
     if sample.white is not None and sample.white.mean() < DIMMEST_MARK * white_of(sample)[0].mean():
         raise InputError(
             f"The spot that marks white on {slide.name} is far darker than its glass: mark an empty place."

@@ -45,8 +45,14 @@ from nephrolens.segmentation import subcompartments
 from nephrolens.segmentation.interstitium import with_interstitium
 from nephrolens.segmentation.learned.runtime import precision
 from nephrolens.segmentation.nuclei import is_method, why_no_nuclei
+from nephrolens.segmentation.sampling import sample_of
+from nephrolens.segmentation.tissue import find_tissue, remember_tissue
 from nephrolens.stains.reinhard import color_statistics
 from nephrolens.stains.shading import evenly_lit
+
+
+def _moved(part: Any, source: Slide, slide: Slide) -> Any:
+    return part.transformed(source.step_from(slide), 0, slide.shape) if isinstance(part, Structures) else part
 
 
 class Pipeline(Outliner):
@@ -63,6 +69,10 @@ class Pipeline(Outliner):
     def staining(self) -> object:
         own = [self.inputs.stain, self.inputs.is_stain_assumed] if self.inputs.stain else self.settings.staining
         return (needs_stain(self.settings.measuring) or self.is_quantified) and own
+
+    def _resampled(self, slide: Slide) -> Slide:
+        wanted = self.settings.measuring.measure_at
+        return slide.resampled(wanted) if wanted else slide
 
     def calibrated(
         self, structures: Structures, regions: Structures | None, wants_stain: bool = True, wants_levels: bool = True
@@ -83,13 +93,15 @@ class Pipeline(Outliner):
                 return replace(made, stain=stain).to_dict()
             if slide is not self.slide:
                 notify(f"The light in {slide.name} falls off towards the edges, and is evened out.")
-            made = replace(
-                made, stain=calibration.calibrate(slide, stain, self.settings.staining.white, regions, section)
-            )
-            if own:
+            white, sample = self.settings.staining.white, sample_of(slide, left_out, section)
+            made = replace(made, stain=calibration.calibrate(slide, sample, stain, white, regions))
+            source = made.applied_to(self.slide)
+            if (measured := self._resampled(source)) is not slide:
+                remember_tissue(measured, _moved(find_tissue(slide), source, measured))
+                sample = sample_of(measured, *(_moved(one, source, measured) for one in (left_out, section)))
                 with silently():
-                    other = calibration.calibrate(made.applied_to(self.slide), stain, None, regions, section)
-                made = replace(made, normalised_stain=other)
+                    other = calibration.calibrate(source, sample, stain, None if own else white, regions)
+                made = replace(made, measured_stain=other)
             return made.to_dict()
 
         if slide.is_gray:
@@ -157,7 +169,7 @@ class Pipeline(Outliner):
 
         if not (self.store and is_kept):
             return count()
-        colors = colors if described or method == "watershed" else replace(colors, stain=None, normalised_stain=None)
+        colors = colors if described or method == "watershed" else replace(colors, stain=None, measured_stain=None)
         key = self.key(NUCLEI, searched, given, colors, described and protocol.bin_width, with_masks)
         record = self.store.kept(NUCLEI, key, make, slide.name)
         return nuclei.read_counted(self.store.folder, with_masks) if record.files else None
@@ -182,29 +194,21 @@ class Pipeline(Outliner):
         wants_levels = bool(self.store) or any(family.reads == "color" for family in families)  # a study reports them
         colors = self.calibrated(structures, regions, wants_stain or self.is_quantified, wants_levels)
         source = colors.applied_to(self.slide)
-        protocol = protocol_for(source, self.settings, colors.normalised_stain or colors.stain)
+        protocol = protocol_for(source, self.settings, colors.measured_stain or colors.stain)
         structures = without_excluded(structures, regions)
         if not classes or "interstitium" in classes:
             structures = with_interstitium(source, structures, areas[0].bounds() if areas else None)
-        outlined, wanted = structures, self.settings.measuring.measure_at
-        if wanted and (slide := source.resampled(wanted)) is not source:
-            if max(source.spacing) > wanted * (1 + SAME_PIXEL_SIZE):
+        outlined, slide = structures, self._resampled(source)
+        if slide is not source:
+            if max(source.spacing) > slide.mpp * (1 + SAME_PIXEL_SIZE):
                 notify(
-                    f"{slide.name} is enlarged from {source.mpp:.4g} to {wanted:.4g} µm per pixel, "
+                    f"{slide.name} is enlarged from {source.mpp:.4g} to {slide.mpp:.4g} µm per pixel, "
                     "which smooths its texture."
                 )
-
-            def moved(part: Any) -> Any:
-                return (
-                    part.transformed(source.step_from(slide), 0, slide.shape) if isinstance(part, Structures) else part
-                )
-
-            structures, regions, given, custom, *areas = map(
-                moved, [structures, regions, given, protocol.rules.custom, *areas]
+            structures, regions, given, custom, *areas = (
+                _moved(part, source, slide) for part in [structures, regions, given, protocol.rules.custom, *areas]
             )
             protocol = replace(protocol, rules=replace(protocol.rules, custom=custom))
-        else:
-            slide = source
         chosen = chosen_objects(structures, areas, classes)
 
         def find_nuclei(due: np.ndarray) -> Nuclei | None:

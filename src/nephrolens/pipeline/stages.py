@@ -22,7 +22,11 @@ CORRECT = Stage(
     inputs=("corrections", "finder_of_parts", "regions", "own_regions", "sections", "is_human"),
     settings=("region", "outline_scale"),
 )
-CALIBRATE = Stage("calibration", inputs=("content", "spacing", "staining", "reference_colors"), settings=("white",))
+CALIBRATE = Stage(
+    "calibration",
+    inputs=("content", "spacing", "measured_spacing", "staining", "reference_colors"),
+    settings=("white",),
+)
 NUCLEI = Stage("counted", inputs=("content", "spacing", "measured_spacing"), settings=("nuclei",), files=NUCLEI_FILES)
 MEASURE = Stage(
     "table",

@@ -1,5 +1,6 @@
 """The pixels from which a slide is calibrated: the same ones every time, whatever is outlined on it."""
 
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import cv2
@@ -7,7 +8,6 @@ import numpy as np
 
 from nephrolens.core.classes import DYE_MARKS, WHITE_MARK
 from nephrolens.core.errors import InputError
-from nephrolens.core.regions import excluded
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box, grid
@@ -26,17 +26,17 @@ MARK_SIDE = 256  # pixels
 _of_whole_slides: WeakKeyDictionary[Slide, Sample] = WeakKeyDictionary()  # also serves recognition and artefacts
 
 
-def sample_of(slide: Slide, regions: Structures | None = None, area: Structures | None = None) -> Sample:
-    """From the tissue, or its part in `area`, less what `regions` exclude, and with the spots that they mark."""
-    if regions or area:
-        return _sample(slide, regions, area)
+def sample_of(slide: Slide, left_out: Structures | None = None, area: Structures | None = None) -> Sample:
+    """From the tissue, or its part in `area`, less what is `left_out`."""
+    if left_out or area:
+        return _sample(slide, left_out, area)
     if slide not in _of_whole_slides:
         _of_whole_slides[slide] = _sample(slide, None, None)
     return _of_whole_slides[slide]
 
 
-def _sample(slide: Slide, regions: Structures | None, area: Structures | None) -> Sample:
-    working, left_out = slide.binned(MPP), excluded(regions)
+def _sample(slide: Slide, left_out: Structures | None, area: Structures | None) -> Sample:
+    working = slide.binned(MPP)
     step, whole = round(working.mpp / slide.mpp), Box.of(working.shape)
     side = min(max(round(SQUARE_UM / working.mpp), 8), *working.shape)
     tissue = find_tissue(slide)
@@ -78,7 +78,6 @@ def _sample(slide: Slide, regions: Structures | None, area: Structures | None) -
             for square in (one for one in grid(box.shape, side) if one.shape == (side, side)):
                 squares.append(rgb[square.slices][None, ::every, ::every])
                 counts.append(inside[square.slices][None, ::every, ::every])
-    white, *dyes = (_marked(slide, regions, name) for name in (WHITE_MARK, *DYE_MARKS))
     return Sample(
         np.concatenate(squares[1:] or squares),
         every * working.mpp,
@@ -86,9 +85,14 @@ def _sample(slide: Slide, regions: Structures | None, area: Structures | None) -
         np.concatenate(bright),
         np.concatenate(in_tissue),
         np.concatenate(flat),
-        None if white is None else np.median(white, axis=0),
-        {k: pixels for k, pixels in enumerate(dyes) if pixels is not None},
     )
+
+
+def with_marks(sample: Sample, slide: Slide, regions: Structures | None) -> Sample:
+    """The sample with the spots of white and of each dye that `regions` mark on the slide."""
+    white, *dyes = (_marked(slide, regions, name) for name in (WHITE_MARK, *DYE_MARKS))
+    marked = {k: pixels for k, pixels in enumerate(dyes) if pixels is not None}
+    return replace(sample, white=None if white is None else np.median(white, axis=0), dyes=marked)
 
 
 def white_of_slide(slide: Slide) -> np.ndarray:
