@@ -8,7 +8,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from helpers import ROOT, disc, simulated
+from helpers import ROOT, disc, simulated, write_tiff
 from PIL import Image
 from studies import QUICK, small_sheet
 
@@ -19,6 +19,8 @@ from nephrolens.analysis.dataset import Dataset
 from nephrolens.analysis.design import as_in_sheet
 from nephrolens.api.sources import Source
 from nephrolens.cohort.sheet import read_sheet
+from nephrolens.core.slide import Slide
+from nephrolens.datasets.synthetic import generate
 from nephrolens.features.readouts import READOUTS
 
 
@@ -102,6 +104,41 @@ def test_a_read_out_never_pools_stains_nor_the_medulla():
     table = glomeruli(slide="a", region=["cortex", "cortex", "medulla"], morphology_area=[3.0, 1.0, 50.0])
     table["class"] = ["tubule", "interstitium", "interstitium"]
     assert readouts_of(table)["interstitial_fraction"].item() == 0.25
+
+
+def coarse_study(folder, are_outlines_brought, **options):
+    """One field, as it would be scanned at 1 µm and at 3 µm per pixel."""
+    tissue, rows = generate(0, 450, mpp=1.0), []
+    fine = Slide.from_arrays([tissue.image], 1.0)
+    for name, slide in (("fine", fine), ("coarse", fine.resampled(3))):
+        path = write_tiff(folder / f"{name}.tif", np.asarray(slide.levels[0]), slide.mpp)
+        outlines = tissue.structures.transformed(fine.step_from(slide), 0, slide.shape)
+        nephrolens.convert(outlines.take(outlines.areas > 0), path, path.with_suffix(".geojson"))
+        rows.append({"slide": path.name, "subject": name, "structures": f"{name}.geojson"})
+    sheet = pd.DataFrame(rows).drop(columns=[] if are_outlines_brought else "structures")
+    sheet.to_csv(folder / "sheet.csv", index=False)
+    how = {"features": "morphology,color", "stain": "pas", "skip_checks": True}
+    study = nephrolens.run(folder / "sheet.csv", folder / "study", **how, **options)
+    return study, pd.read_csv(study.path / "animals.csv", index_col="subject")
+
+
+def test_tubules_found_on_large_pixels_give_no_read_outs(tmp_path, notices):
+    study, animals = coarse_study(tmp_path, are_outlines_brought=False)
+    for name in ("interstitial_fraction", "tubular_diameter_um", "percent_atrophic_tubules"):
+        assert animals[name].notna().to_dict() == {"fine": True, "coarse": False}
+    assert animals["glomeruli_per_mm2"].notna().all()
+    assert study.summary().set_index("slide")["interstitium_share_of_cortex"].isna().tolist() == [False, True]
+    (said,) = {one for one in notices if "interstitial_fraction" in one}
+    assert said.startswith("Left out of tubular_diameter_um")
+    assert said in (study.path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(("measure_at", "with_index"), [(None, []), (1.0, ["fine"])])
+def test_large_pixels_give_shapes_and_no_mesangial_index(tmp_path, notices, measure_at, with_index):
+    _, animals = coarse_study(tmp_path, are_outlines_brought=True, measure_at=measure_at)
+    assert animals.reindex(columns=["mesangial_index"]).dropna().index.tolist() == with_index
+    assert np.ptp(animals["interstitial_fraction"]) < 0.03
+    assert any("mesangial_index" in one and "over 2.2 µm" in one for one in notices)
 
 
 def test_a_stored_table_is_pooled_by_animal(tmp_path):

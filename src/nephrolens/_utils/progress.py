@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
-NAMES_LISTED = 5
+from nephrolens._utils.words import listed
 
 OnProgress = Callable[[str, int, int], None]
 OnNotice = Callable[[str], None]
@@ -81,8 +81,7 @@ def merged(about_slides: Iterable[tuple[str, str]]) -> list[str]:
     sentences = []
     for own in sorted(alike.values(), key=len):
         (first, sentence), others = next(iter(own.items())), list(own)[1:]
-        more = f" and {len(others) - NAMES_LISTED} more" * (len(others) > NAMES_LISTED)
-        likewise = f" The same goes for {', '.join(others[:NAMES_LISTED])}{more}."
+        likewise = f" The same goes for {listed(others)}."
         sentences.append(sentence + likewise * bool(others and first in sentence))
     return list(dict.fromkeys(sentences))
 

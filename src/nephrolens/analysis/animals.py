@@ -13,6 +13,7 @@ from nephrolens.core.classes import KNOWN_CLASSES
 from nephrolens.features.readouts import READOUTS, Readout
 from nephrolens.features.readouts.declared.glomeruli import density_in
 from nephrolens.features.readouts.evidence import Evidence
+from nephrolens.features.readouts.limits import Limit, limits_of
 from nephrolens.settings import as_names
 from nephrolens.stains import TITLES
 
@@ -35,6 +36,8 @@ class Animals:
         What they were computed from, by stain.
     found
         The classes with outlines that a model found.
+    withheld
+        A sentence for each reason that slides have no part in some read-outs.
     means, counts
         For each stain, class, group and subject: the mean of every feature, and the number of objects behind it.
     """
@@ -45,6 +48,7 @@ class Animals:
     by_stain: dict[str, pd.DataFrame]
     evidence: dict[str, Evidence]
     found: list[str]
+    withheld: list[str]
     means: pd.DataFrame
     counts: pd.Series
 
@@ -139,16 +143,24 @@ def animals_of(data: Dataset, columns: Sequence[str] = ()) -> Animals:
     for stain in dict.fromkeys([*slides["stain"], *objects["stain"].unique(), ALL]):
         own = [part if stain == ALL else part[part["stain"] == stain] for part in (objects, slides)]
         evidence[stain] = Evidence(data.table, areas, own[0], own[1], animals, stain, data.region, data.folder)
-    is_stained = len(evidence) > 1
+    is_stained, limits = len(evidence) > 1, limits_of(data.slides)
+    cut: dict[Limit, dict[str, None]] = {}
     for stain, one in evidence.items():
         meant = [readout for readout in READOUTS.values() if not is_stained or readout.any_stain == (stain == ALL)]
-        values = {readout.name: _by_animal(_values(readout, one), index) for readout in meant}
+        values = {}
+        for readout in meant:
+            own_values = _values(readout, one)
+            if own_values is not None and (met := [limit for limit in limits if limit.holds_for(readout, one)]):
+                own_values = _values(readout, one.without([name for limit in met for name in limit.slides]))
+                cut.setdefault(met[0], {})[readout.name] = None
+            values[readout.name] = _by_animal(own_values, index)
         tables[stain] = pd.DataFrame(values, index).dropna(axis=1, how="all")
     stains = {name: stain for name in READOUTS if (stain := _fullest_stain(tables, name))}
     readouts = pd.DataFrame({name: tables[stain][name] for name, stain in stains.items()}, index)
     about = _about(data, everyone, columns).set_axis(index).assign(**{SLIDE_COUNT: counts})
     sizes = data.rows.groupby([*CELL, "subject"], sort=False).size().rename(OBJECT_COUNT)
-    return Animals(about, readouts, stains, tables, evidence, _found_classes(data), subject_means(data, CELL), sizes)
+    withheld, means = [limit.in_words(list(names)) for limit, names in cut.items()], subject_means(data, CELL)
+    return Animals(about, readouts, stains, tables, evidence, _found_classes(data), withheld, means, sizes)
 
 
 def _by_animal(values: pd.Series | None, index: pd.Index) -> pd.Series:

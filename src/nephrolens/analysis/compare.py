@@ -112,7 +112,7 @@ def compare_groups(data: Dataset, design: Design, primary: Any = None) -> Compar
     results = finished(pd.concat(parts).rename_axis("feature").reset_index(), named, models)
     said = [f"{sentence} ({'; '.join(where)})." for sentence, where in notes.items()]
     return Comparison(
-        replace(data, exclusions=data.exclusions + said + _untested(results)),
+        replace(data, exclusions=data.exclusions + animals.withheld + said + _untested(results)),
         design,
         animals,
         named,

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from nephrolens._utils.progress import notify
+from nephrolens._utils.words import listed
 from nephrolens.core.classes import EXCLUDE, canonical
 from nephrolens.core.errors import InputError
 from nephrolens.features.readouts import READOUT, READOUTS
@@ -277,9 +278,7 @@ def _features(
     chosen = [name for name in dict.fromkeys(chosen) if name not in dropped]
     if not is_ours and not features:
         _check_text_among_numbers(table, [*targets, *as_names(exclude)])
-        more = f" and {len(chosen) - NAMES_LISTED:,} more" * (len(chosen) > NAMES_LISTED)
-        listed = ", ".join(chosen[:NAMES_LISTED]) or "none"
-        notify(f"Features: {listed}{more}. Change the list with --features or --exclude.")
+        notify(f"Features: {listed(chosen, NAMES_LISTED) or 'none'}. Change the list with --features or --exclude.")
     if not chosen and not (for_readouts and is_ours):
         raise InputError(
             "The table has no numeric columns to analyse: measure some features, or name them (--features)."

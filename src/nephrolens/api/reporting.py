@@ -1,5 +1,6 @@
 """The files that tell a study's or a table's results."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from nephrolens._utils.progress import notify, report, silently
@@ -68,6 +69,10 @@ def write_description(source: Source, why: str) -> None:
     except InputError as error:
         notify(sentence := f"No read-outs or case pages are written. {error}")
         why = f"{why} {sentence}"
+    else:
+        data = replace(data, exclusions=data.exclusions + animals.withheld)
+        for sentence in animals.withheld:
+            notify(sentence)
     with replacing(study.path, *COMPARISON_FILES, f"{CASES}/*") as scratch:
         if data and animals:
             write_table(scratch / ANIMALS, animals.table())

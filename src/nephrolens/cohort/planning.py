@@ -7,6 +7,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from nephrolens._utils.progress import merged, notify, prefixed, report
+from nephrolens._utils.words import listed
 from nephrolens.cohort import format_1
 from nephrolens.cohort.folder import SLIDES, USER_FILES, SlideFolder, folder_name
 from nephrolens.cohort.locating import outlines_beside
@@ -85,9 +86,8 @@ def _check_reachable(entries: list[Entry], earlier: Study) -> None:
     measured = {entry.name for entry in earlier.measured_entries()}
     files = [file for entry in entries if entry.name in measured for file in entry.files.values()]
     if missing := [str(file) for file in files if not is_present(file)]:
-        more = f" and {len(missing) - FILES_LISTED} more" * (len(missing) > FILES_LISTED)
         raise InputError(
-            f"There is no file at {', '.join(missing[:FILES_LISTED])}{more}: connect the drive, or correct the sheet. "
+            f"There is no file at {listed(missing, FILES_LISTED)}: connect the drive, or correct the sheet. "
             "The study's results are kept as they were."
         )
 

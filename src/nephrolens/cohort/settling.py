@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nephrolens._utils.progress import NAMES_LISTED, notify, report, silently
+from nephrolens._utils.progress import notify, report, silently
+from nephrolens._utils.words import listed
 from nephrolens.cohort.folder import SLIDES
 from nephrolens.cohort.sheet import Entry
 from nephrolens.cohort.study import Study
@@ -72,10 +73,9 @@ def with_species(study: Study, widths: Mapping[str, Widths]) -> Study:
         notify(f"The glomeruli are as small as a rodent's; if they are human, say so (--species). {NOT_CALLED}")
     is_human = width >= LEAST_HUMAN_UM
     if odd := [name for name, own in widths.items() if ((usual_width([own]) or width) >= LEAST_HUMAN_UM) != is_human]:
-        named = ", ".join(odd[:NAMES_LISTED]) + " and more" * (len(odd) > NAMES_LISTED)
         notify(
             f"All slides are taken for {'human' if is_human else 'rodent'} tissue, though the glomeruli are "
-            f"{'smaller' if is_human else 'larger'} in {named}: if the study mixes "
+            f"{'smaller' if is_human else 'larger'} in {listed(odd)}: if the study mixes "
             "species, give it a `species` column."
         )
     return replace(study, is_human=is_human)

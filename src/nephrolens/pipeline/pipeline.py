@@ -44,6 +44,7 @@ from nephrolens.pipeline.summary import COLOR_COLUMNS, summarise
 from nephrolens.segmentation import subcompartments
 from nephrolens.segmentation.interstitium import with_interstitium
 from nephrolens.segmentation.learned.runtime import precision
+from nephrolens.segmentation.learned.tubules import has_rough_tubules
 from nephrolens.segmentation.nuclei import is_method, why_no_nuclei
 from nephrolens.segmentation.sampling import sample_of
 from nephrolens.segmentation.tissue import find_tissue, remember_tissue
@@ -275,7 +276,8 @@ class Pipeline(Outliner):
         measurement = self.measurement(structures, regions)
         stain, structures = measurement.stain, measurement.outlined  # and so lets go of the copy without interstitium
         self._write_table(folder, measurement)
-        summary: dict[str, Any] = {"scanned_mpp": slide.mpp, "networks": precision()}
+        summary: dict[str, Any] = {"scanned_mpp": slide.mpp, "measured_mpp": measurement.slide.mpp}
+        summary |= {"networks": precision(), "rough_tubules": int(has_rough_tubules(slide, structures))}
         summary |= dict(zip(("height_um", "width_um"), np.multiply(slide.shape, slide.spacing).tolist(), strict=True))
         summary |= {
             "objects": len(measurement.chosen),

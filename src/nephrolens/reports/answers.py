@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from nephrolens._utils.words import listed
 from nephrolens.analysis.compare import Comparison
 from nephrolens.analysis.dataset import ALL
 from nephrolens.analysis.design import TREND
@@ -153,12 +154,11 @@ def _legend(comparison: Comparison, answers: list[Answer], pictures: dict[str, l
 
 def _remarks(answer: Answer, row: Any, is_first: bool) -> str:
     lacking = list(dict.fromkeys(answer.values.index[answer.values.isna()].get_level_values("subject")))
-    more = f" and {len(lacking) - 6} more" * (len(lacking) > 6)
     remarks = [
         f"{row['note'][:1].upper()}{row['note'][1:]}." * (row["note"] not in ("", "no values")),
         "Confounded: staining or batch could explain it." * bool(row["confounded"] and np.isfinite(row["effect"])),
         row["basis"] * is_first,
-        f"No value for {', '.join(lacking[:6])}{more}." * bool(lacking and is_first),
+        f"No value for {listed(lacking)}." * bool(lacking and is_first),
     ]
     return " ".join(filter(None, remarks))
 

@@ -30,6 +30,8 @@ class Readout:
         The classes whose outlines it rests on. By default, `of_class`.
     reads_stain
         Whether darker or paler staining could change it.
+    reads_detail
+        Whether it reads matrix or lumina within objects, which large pixels blur.
     any_stain
         Whether slides of different stains may be pooled, as for a person's scores.
     basis
@@ -46,6 +48,7 @@ class Readout:
     of_animals: Compute | None = None
     outlines: tuple[str, ...] | None = None
     reads_stain: bool = False
+    reads_detail: bool = False
     any_stain: bool = False
     basis: Callable[[Evidence], str] | None = None
 

@@ -1,8 +1,9 @@
 """What read-outs are computed from, and the ways of pooling it into one value for each animal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -50,6 +51,10 @@ class Evidence:
     stain: str
     region: str | None = None
     folder: Path | None = None
+
+    def without(self, slides: list[str]) -> Self:
+        objects = self.objects[~self.objects["slide"].isin(slides)]
+        return replace(self, objects=objects, slides=self.slides.drop(slides, errors="ignore"))
 
     def column(self, name: str) -> pd.Series | None:
         """A column of the table, as numbers."""

@@ -16,14 +16,13 @@ from nephrolens.segmentation.learned.inference import find_structures
 from nephrolens.segmentation.learned.model import Model, load_model, model_files, shipped
 from nephrolens.segmentation.learned.plausibility import check_kidney, check_sizes
 from nephrolens.segmentation.learned.tracing import candidates, trace_parts, traced
-from nephrolens.segmentation.learned.tubules import COARSEST_MPP, find_tubules_and_arteries
+from nephrolens.segmentation.learned.tubules import COARSEST_MPP, SHARP_MPP, find_tubules_and_arteries
 from nephrolens.segmentation.overlaps import compartments_of
 from nephrolens.segmentation.zones import find_zones
 from nephrolens.settings import Finding
 
 SHIPPED = ("glomerulus", "tuft", "tubule", "artery", "lumen", "interstitium", *ZONES)
 FINE = ("tubule", "artery", "lumen", "interstitium")
-SHARP_MPP = 2.2
 # What fell short of its target, with its figure from docs/accuracy.md.
 CAVEATS = {
     "tuft": "In a test on another lab's mice, tufts had a Dice of 0.89, and were 12% too large.",
@@ -131,7 +130,7 @@ def _caution(slide: Slide, classes: list[str]) -> None:
         if name in CAVEATS:
             notify(CAVEATS[name])
     if "tubule" in classes and slide.mpp > SHARP_MPP:
-        notify(f"{slide.name} has pixels of over {SHARP_MPP:g} µm, so its tubules are rough, and neighbours may merge.")
+        notify(f"{slide.name} has pixels of over {SHARP_MPP:g} µm, so its tubules are rough: many merge or are missed.")
 
 
 def parts_of(slide: Slide, settings: Finding, parents: Structures) -> tuple[Structures, np.ndarray]:

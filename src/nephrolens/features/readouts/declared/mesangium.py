@@ -12,5 +12,6 @@ READOUTS = (
         40,
         lambda evidence: evidence.column("color_pas_dark_fraction"),
         reads_stain=True,
+        reads_detail=True,
     ),
 )

@@ -92,6 +92,7 @@ READOUTS = (
         110,
         _lumen_share,
         reads_stain=True,
+        reads_detail=True,
     ),
     Readout(
         "epithelial_height_um",
@@ -102,6 +103,7 @@ READOUTS = (
         120,
         _height,
         reads_stain=True,
+        reads_detail=True,
     ),
     Readout(
         "percent_dilated_tubules",
@@ -113,6 +115,7 @@ READOUTS = (
         130,
         _is_dilated,
         reads_stain=True,
+        reads_detail=True,
         basis=_by_size,
     ),
     Readout(
@@ -136,6 +139,7 @@ READOUTS = (
         150,
         _has_cast,
         reads_stain=True,
+        reads_detail=True,
         basis=lambda _: "Small casts are missed, and deeply stained cytoplasm can pass for one.",
     ),
 )
