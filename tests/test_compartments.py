@@ -84,6 +84,13 @@ def test_arteries_are_whole_and_have_a_wall(mpp, narrowest, with_lumen):
     assert kept.of_class("lumen").areas[0] == spot(100, 30).sum()
 
 
+def test_a_long_strip_of_muscle_is_no_artery():
+    walls = np.zeros((100, 500), int)
+    walls[10:40, 20:100], walls[60:90, 20:480] = 1, 2
+    kept = whole_arteries(4.0, Structures.from_labels(walls, "artery").assign(confidence=0.97))
+    assert kept.areas.tolist() == [30 * 80]
+
+
 def test_a_drawn_glomerulus_gets_its_tuft(slide, tissue):
     drawn = tissue.structures.of_class("glomerulus")
     tufts = finders.parts_of(slide, Finding(), drawn).of_class("tuft")
@@ -126,6 +133,25 @@ def test_the_medulla_is_the_tissue_far_from_glomeruli(diameter, mpp):
     assert medulla[radius < 250].all()
     assert not (cortex & medulla).any()
     assert not (cortex | medulla)[radius > 670].any()
+
+
+def test_fat_and_its_arteries_are_in_no_zone():
+    """From the left: tubules and glomeruli, scar with glomeruli alone, and fat with an artery and false tubules."""
+    shape, mpp = (500, 900), 4.0
+    rows, cols = np.indices(shape)
+    webbed = np.where(((rows % 6 == 0) | (cols % 6 == 0))[..., None], scar(shape), np.uint8(240))
+    artery = disc(shape, (250, 720), 60)
+    image = np.where(((cols < 600) | artery)[..., None], scar(shape), webbed)
+    places = [(row, col) for row in (60, 190, 320, 450) for col in (80, 230, 400, 570)]
+    glomeruli = sum(n * disc(shape, at, 22) for n, at in enumerate(places, 1))
+    is_tubule = (rows % 12 < 10) & (cols % 12 < 10) & (glomeruli == 0)
+    is_tubule &= (cols < 300) | ((cols > 620) & (rows < 150) & (rows // 12 % 2 == 0) & (cols // 12 % 2 == 0))
+    labels = {"glomerulus": glomeruli, "tubule": is_tubule, "artery": artery}
+    outlined = Structures.concat([Structures.from_labels(one.astype(int), name) for name, one in labels.items()])
+    zones = find_zones(Slide.from_arrays([image], mpp), outlined)
+    assert zones.classes == ["cortex"]
+    assert covered(zones, "cortex")[:, :590].mean() > 0.98
+    assert covered(zones, "cortex")[:, 615:].mean() < 0.01
 
 
 @pytest.mark.parametrize(

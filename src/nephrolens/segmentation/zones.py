@@ -18,7 +18,9 @@ MPP = 12.0
 WIDEST_GAP, MARGIN = 8.0, 2.0
 STRAYS_FROM = 30  # among so many glomeruli, one that stands alone is more likely false than a sign of cortex
 SCAR_UM, RIM_UM = 350, 40
-LEAST_SHARE = 0.2  # of its surroundings that tubules and glomeruli fill, for tissue to be kidney and not fat or pelvis
+# Of its surroundings that tubules and glomeruli fill, for tissue to be kidney. In fat, some cells pass for tubules.
+LEAST_SHARE, LEAST_SHARE_IF_PALE = 0.08, 0.5
+PALE_UM, PALE = 60, 0.55  # of the usual density of tubules and glomeruli
 LEAST_MEDULLA_UM = 1500  # across; a smaller field without glomeruli may be either
 
 
@@ -26,12 +28,27 @@ def _distance_to(mask: np.ndarray) -> np.ndarray:
     return cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE).clip(max=1e6)
 
 
-def _parenchyma(tissue: np.ndarray, filled: np.ndarray, mpp: float) -> np.ndarray:
-    """The tissue that tubules and glomeruli fill, with the scars that they enclose."""
-    around = max(round(SCAR_UM / 2 / mpp), 1)
-    share, room = (uniform_filter(one.astype(np.float32), (around, around)) for one in (filled, tissue))
-    near = _distance_to(filled & (share >= LEAST_SHARE * room)) * mpp <= SCAR_UM
-    return tissue & (_distance_to(tissue & ~without_holes(near)) * mpp > SCAR_UM - RIM_UM)
+def _mean_over(values: np.ndarray, pixels: float) -> np.ndarray:
+    return uniform_filter(values.astype(np.float32), (max(round(pixels), 1),) * 2)
+
+
+def _dense(picture: np.ndarray, tissue: np.ndarray, filled: np.ndarray, mpp: float) -> np.ndarray:
+    """The tissue without the fat and the loose fibres around it."""
+    light = np.maximum(np.atleast_3d(picture).min(axis=-1), 1)
+    densities = _mean_over(np.log(np.percentile(light, 99.9) / light) * tissue, PALE_UM / mpp)
+    usual = np.median(densities[filled]) if filled.any() else 0
+    return tissue & without_holes(tissue & (densities >= PALE * usual * _mean_over(tissue, PALE_UM / mpp)))
+
+
+def _pieces_with(mask: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    labels = cv2.connectedComponents(mask.view(np.uint8))[1]
+    return mask & np.isin(labels, labels[marks & mask], kind="table")
+
+
+def _spanned(objects: np.ndarray, dense: np.ndarray, reach: float, rim: float) -> np.ndarray:
+    """Some objects with the gaps between them, a `rim`, and any `dense` tissue that ends within `reach` of them."""
+    is_far, dense = ~without_holes(_distance_to(objects) <= reach), _pieces_with(dense, objects)
+    return (_distance_to(is_far) > reach - rim) | (dense & (_distance_to(dense & is_far) > reach - rim))
 
 
 def _cortical(glomeruli: Structures, gap: float) -> Structures:
@@ -43,26 +60,35 @@ def _cortical(glomeruli: Structures, gap: float) -> Structures:
 
 
 def find_zones(slide: Slide, structures: Structures) -> Structures:
-    """One object for the cortex and one for the medulla, as far as there is any. Glass belongs to neither."""
+    """One object for the cortex and one for the medulla, as far as there is any.
+
+    Glass belongs to neither, and nor do fat, the pelvis and its vessels.
+    """
     step = max(round(MPP / slide.mpp), 1)
     mpp, grid = step * slide.mpp, Box.of([-(-side // step) for side in slide.shape])
 
-    def drawn(objects: Structures, chosen: np.ndarray) -> np.ndarray:
-        mask = objects.render(grid, chosen, step, np.uint8).view(bool)
+    def drawn(objects: Structures, *classes: str) -> np.ndarray:
+        mask = objects.render(grid, objects.is_class(*classes), step, np.uint8).view(bool)
         inside = mask[: max(slide.shape[0] // step, 1), : max(slide.shape[1] // step, 1)]
         return np.pad(inside, [(0, a - b) for a, b in zip(grid.shape, inside.shape, strict=True)], "edge")
 
-    found, glomeruli = find_tissue(slide), structures.of_class("glomerulus")
-    filled = drawn(structures, structures.is_class(*COMPARTMENTS))
-    tissue = drawn(found, np.ones(len(found))) | filled
-    kidney = _parenchyma(tissue, filled, mpp) if structures.is_class("tubule").any() else tissue
+    glomeruli, has_tubules = structures.of_class("glomerulus"), structures.is_class("tubule").any()
+    filled = drawn(structures, "glomerulus", "tubule")
+    kidney = tissue = drawn(find_tissue(slide), "tissue") | drawn(structures, *COMPARTMENTS)
+    picture = slide.binned(MPP, use_pyramid=True)
+    dense = _dense(cv2.resize(picture.read(Box.of(picture.shape)), grid.shape[::-1]), tissue, filled, mpp)
+    if has_tubules:
+        share, room = (_mean_over(one, SCAR_UM / 2 / mpp) for one in (filled, tissue))
+        packed = filled & (share >= np.where(dense, LEAST_SHARE * room, LEAST_SHARE_IF_PALE))
+        kidney = _pieces_with(tissue & _spanned(packed, dense, SCAR_UM / mpp, RIM_UM / mpp), filled)
     if glomeruli:
         diameter = np.sqrt(4 / np.pi * np.percentile(glomeruli.areas, 75))
-        seeds = _cortical(glomeruli, WIDEST_GAP * diameter)
-        away, diameter = _distance_to(drawn(seeds, np.ones(len(seeds)))), diameter / step
-        medulla = kidney & (_distance_to(kidney & (away > WIDEST_GAP * diameter)) < (WIDEST_GAP - MARGIN) * diameter)
-        kidney |= (away < MARGIN * diameter) & tissue
-    elif kidney.sum() * mpp**2 >= LEAST_MEDULLA_UM**2 and structures.is_class("tubule").any():
+        seeds, diameter = drawn(_cortical(glomeruli, WIDEST_GAP * diameter), "glomerulus"), diameter / step
+        scarred = seeds | (dense & _spanned(seeds, dense, WIDEST_GAP / 2 * diameter, diameter))
+        kidney = tissue & without_holes(kidney | _pieces_with(scarred, filled))
+        is_deep = kidney & (_distance_to(seeds) > WIDEST_GAP * diameter)
+        medulla = kidney & (_distance_to(is_deep) < (WIDEST_GAP - MARGIN) * diameter)
+    elif kidney.sum() * mpp**2 >= LEAST_MEDULLA_UM**2 and has_tubules:
         notify(f"{slide.name} has no glomerulus, so all of it is taken for medulla: if it isn't, draw the cortex.")
         medulla = kidney
     else:

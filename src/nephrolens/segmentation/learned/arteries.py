@@ -14,6 +14,7 @@ from nephrolens.segmentation.learned.tracing import MIN_PART_SHARE
 RIM_MPP, RIM = 1.0, np.ones((5, 5), np.uint8)
 LEAST_CONTACT = 0.25  # of a piece's outline; two arteries side by side share less
 SURE = 0.925
+LONGEST_OPEN_UM = 1200  # a longer strip of muscle without a lumen is the wall of the pelvis, or of a vein
 LEAST_LUMEN, MOST_OPEN = 0.02, 0.04  # of an artery's area, and of its rim
 
 
@@ -50,7 +51,8 @@ def whole_arteries(mpp: float, found: Structures) -> Structures:
         return arteries
     arteries = _joined(mpp, arteries)
     is_closed = np.array([_encloses(mask, owners >= 0) for mask, owners in _views(mpp, arteries, lumina)])
-    kept = arteries.take(is_closed | (arteries.objects["confidence"] >= SURE).to_numpy())
+    is_short = np.hypot(*(arteries.boxes[:, 2:] - arteries.boxes[:, :2]).T) * mpp <= LONGEST_OPEN_UM
+    kept = arteries.take(is_closed | (is_short & (arteries.objects["confidence"] >= SURE).to_numpy()))
     both = with_parts_joined(Structures.concat([kept, lumina]))
     own_artery = both.of_class("artery").areas[both.labels - 1]
     return both.take(both.areas >= MIN_PART_SHARE["lumen"] * own_artery)  # one speck would swamp the mean wall ratio
