@@ -9,13 +9,16 @@ import time
 import numpy as np
 import pandas as pd
 from common import real_data
-from robustness import nonsense, nuclei_counts, teaching, zones
+from robustness import as_jpeg, nonsense, nuclei_counts, teaching, zones
 from scipy import ndimage
 from scoring import HUMAN, MOUSE, hits, rows_of, show, slide_of, species_of, true_glomeruli
 from sklearn.metrics import roc_auc_score
 
 import nephrolens
 from nephrolens.analysis.agreement import overlap
+from nephrolens.analysis.animals import animals_of
+from nephrolens.analysis.dataset import Dataset
+from nephrolens.analysis.design import as_in_sheet
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box
 from nephrolens.segmentation.gabor import Finder, likeliest_species
@@ -144,6 +147,28 @@ def compartments(role, **options):
     return show("Compartments", results, ["dice", "f1", "precision", "recall", "area_bias"])
 
 
+def pixel_sizes(role):
+    """The mouse patches' read-outs as coarser scans give them. A bare table is held to no limit, as a study is."""
+    found = ["interstitial_fraction", "tubular_diameter_um", "percent_atrophic_tubules"]
+    rows, how = [], {"stain": "pas", "features": "morphology,color"}
+    for row in rows_of(["mouse-compartments"], role):
+        slide, labels = slide_of(row), true_compartments(row)[0]
+        truth = Structures.concat([Structures.from_labels(one, name) for name, one in labels.items()])
+        for mpp in (0.5, 1, 2, 3, 4):
+            coarse = slide.resampled(mpp)
+            image, moved = as_jpeg(np.asarray(coarse.levels[0]), 90), truth.transformed(row.mpp / mpp, 0, coarse.shape)
+            ours = nephrolens.segment(image, mpp=mpp, classes="glomerulus,tubule,artery", skip_checks=True)
+            tables = [nephrolens.measure(image, one.take(one.areas > 0), mpp=mpp, **how) for one in (ours, moved)]
+            readouts = animals_of(as_in_sheet(Dataset.of(tables[0], for_readouts=True))).readouts
+            shares = tables[1].groupby("class")[["color_pas_dark_fraction", "color_unstained_fraction"]].mean()
+            rows.append(
+                readouts.reindex(columns=found).iloc[0].to_dict()
+                | {"mesangial_index": shares.iloc[:, 0].get("tuft"), "lumen_share": shares.iloc[:, 1]["tubule"]}
+                | {"mpp": mpp}
+            )
+    print(f"\nRead-outs by pixel size\n{pd.DataFrame(rows).groupby('mpp').mean().round(2).to_string()}")
+
+
 def stain(role):
     def answer(row):
         try:
@@ -160,7 +185,10 @@ def stain(role):
 
 PARTS = {
     part.__name__: part
-    for part in (glomeruli, compartments, zones, nuclei, nuclei_counts, nonsense, teaching, gabor, boundary, stain)
+    for part in (
+        *(glomeruli, compartments, zones, pixel_sizes, nuclei, nuclei_counts),
+        *(nonsense, teaching, gabor, boundary, stain),
+    )
 }
 
 if __name__ == "__main__":
