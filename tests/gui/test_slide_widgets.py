@@ -1,5 +1,6 @@
 import weakref
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -159,12 +160,29 @@ def test_previews_clicks_and_the_gabor_steps(viewer, dock, opened, tissue):
     panel.live.setChecked(True)
     dock.wait()
     assert viewer.layers["preview"].data.any()
+    assert viewer.layers["preview"].bounding_box.visible
     dock.press(panel, "Show the Gabor")
     assert "hot spots" in viewer.layers
     panel.by_click.setChecked(True)
     panel.session.click(centre := tissue.structures.centroids[0])
     dock.wait()
     assert viewer.layers["glomerulus"].get_value(centre) == 1
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_the_visible_region_is_what_the_canvas_shows(viewer, painted, dock, tissue, qtbot, order):
+    image, place = da.from_array(np.tile(tissue.image, (4, 4, 1)), (1024, 1024, 3)), {"scale": (0.5, 0.5)}
+    viewer.add_image([image, image[::2, ::2]], units="µm", **place)
+    plain = viewer.add_labels(np.zeros(image.shape[:2], np.uint8), units="µm", **place)
+    panel, camera, viewer.dims.order = dock("Segment"), viewer.scene.camera, order
+    panel.scope.setCurrentText("Visible region")
+    camera.center, camera.zoom = (600, 700), 4
+    qtbot.waitUntil(lambda: np.ptp(plain.corner_pixels, axis=0).max() < 500)
+    dock.wait()
+    box = panel.area_reader()(panel.session.work).bounds()
+    np.testing.assert_allclose(box, plain.corner_pixels.ravel(), atol=2)
+    camera.center = (-5000, 0)
+    assert "None of the image is in view" in dock.press(panel, "Segment", fails=True)
 
 
 def test_the_nuclei_that_the_user_corrected_are_the_ones_counted(viewer, dock, opened, tissue):

@@ -270,6 +270,16 @@ class Canvas:
         if (layer := self.get(SELECTED)) is not None:
             layer.visible = False
 
+    def visible_box(self) -> Box:
+        """The pixels in view. A pyramid's `corner_pixels` are those that are loaded, which reach further."""
+        camera = self.viewer.scene.camera
+        half = np.divide(self.viewer.canvas.viewbox_size(self.viewer.layers), 2 * camera.zoom)
+        places = camera.center[-2:] + half * np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])
+        places = places[:, np.argsort(self.viewer.dims.displayed[-2:])]
+        corners = np.array([units.from_world(self.viewer, self.image, place) for place in places]) + 0.5
+        box = Box(*corners.min(axis=0), *corners.max(axis=0)).scaled((1, 1))
+        return box.clipped(Box.of(self.image.level_shapes[0][-2:]))
+
     def look_at(self, box: Box) -> None:
         """Centre the view on a box, at a zoom that shows its surroundings."""
         box = box.grown(max(MIN_FOCUS_PIXELS - max(box.shape), 0) // 2)
@@ -284,7 +294,7 @@ class Canvas:
         """An empty Shapes layer whose lines are thin at the present zoom."""
         layer = self.put(role, Shapes, None, ndim=2, name=name)
         layer.current_edge_color, layer.current_face_color = color, "transparent"
-        layer.current_edge_width = max(max(layers.visible_box(self.image).shape) // 300, 1)
+        layer.current_edge_width = max(max(self.visible_box().shape) // 300, 1)
         return layer
 
     def region_layer(self, name: str, drawn: Structures | None = None) -> Any:

@@ -162,16 +162,6 @@ def align(layer: Any, image: Any) -> None:
             setattr(layer, name, value)
 
 
-def visible_box(image: Any) -> Box:
-    (top, left), (bottom, right) = image.corner_pixels[:, -2:]
-    factor = image.downsample_factors[image.data_level][-2:]
-    return (
-        Box(int(top), int(left), int(bottom) + 1, int(right) + 1)
-        .scaled(factor)
-        .clipped(Box.of(image.level_shapes[0][-2:]))
-    )
-
-
 def shapes_drawing(
     shapes: Sequence[np.ndarray], kinds: Sequence[str], names: Sequence[object], matrix: np.ndarray
 ) -> drawing.Drawing:

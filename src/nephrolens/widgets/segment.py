@@ -9,6 +9,7 @@ from qtpy.QtWidgets import QCheckBox
 
 from nephrolens._utils.progress import notify
 from nephrolens.cohort.work import Work
+from nephrolens.core.classes import ZONES
 from nephrolens.core.regions import is_found
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
@@ -47,6 +48,7 @@ class _Finding(SlidePanel):
 
         def job() -> np.ndarray:
             found = self.find(work, settings, Structures.from_box(box, "view", work.slide.shape))
+            found = found.take(~found.is_class(*ZONES))  # they can't be told from one field, and would cover it
             notify(f"{len(found):,} in the preview.")
             layers.compile_labels()
             return found.render(coarse, np.arange(1, len(found) + 1), step)

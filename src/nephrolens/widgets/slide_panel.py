@@ -23,6 +23,8 @@ from nephrolens.widgets.views import refill
 
 WHOLE, VISIBLE = "Whole image", "Visible region"
 PREVIEW = "preview"
+# Without it, the tissue beyond a preview would seem to hold nothing.
+FRAME = {"visible": True, "points": False, "line_color": "black", "line_thickness": 2}
 
 
 class SlidePanel(Panel):
@@ -112,7 +114,7 @@ class SlidePanel(Panel):
         self._use_pixel_size()
         image, chosen = self.session.canvas.image, self.scope.currentText() if self.scope is not None else WHOLE
         if chosen == VISIBLE:
-            box = layers.visible_box(image)
+            box = self._visible_box()
             return lambda work: Structures.from_box(box, VISIBLE, work.slide.shape)
         if (layer := self.scope_layer()) is not None:
             if not layer.nshapes:
@@ -121,16 +123,23 @@ class SlidePanel(Panel):
             return lambda work: read(work.slide, Importing())
         return lambda work: None if chosen in (WHOLE, "") else named_area(work.regions, chosen)
 
+    def _visible_box(self) -> Box:
+        if not (box := self.session.canvas.visible_box()).area:
+            raise InputError("None of the image is in view: move back to it.")
+        return box
+
     def view(self, most_um: float) -> Box:
         """The visible part of the image, or the middle of it where it is wider than `most_um`."""
-        box = layers.visible_box(self.session.canvas.image)
+        box = self._visible_box()
         return box.clipped(Box.around(box.centre, round(most_um / self.session.work.slide.mpp)))
 
     def live_row(self, preview: Callable[[], None], title: str = "Preview") -> None:
         """A box that, while ticked, has `preview` run again whenever the view or a setting changes."""
         self._preview = preview
         self.live = self.row(
-            title, QCheckBox("follow the view"), "Shows the result in the middle of the view, and keeps nothing."
+            title,
+            QCheckBox("follow the view"),
+            "Shows the result within a frame, and keeps nothing.",
         )
         self.live.toggled.connect(self.update_preview)
         self.session.view_moved.connect(self.update_preview)
@@ -144,6 +153,8 @@ class SlidePanel(Panel):
             self.session.canvas.remove((PREVIEW, type(self).__name__))
 
     def show_preview(self, kind: Any, data: Any, **style: Any) -> Any:
-        if self.live.isChecked() and self.session.current:
-            return self.session.canvas.put((PREVIEW, type(self).__name__), kind, data, **style)
-        return None
+        if not (self.live.isChecked() and self.session.current):
+            return None
+        layer = self.session.canvas.put((PREVIEW, type(self).__name__), kind, data, **style)
+        layer.bounding_box.update(FRAME)
+        return layer
