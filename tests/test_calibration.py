@@ -59,6 +59,18 @@ def test_the_white_and_the_dyes_are_the_slides_own(field):
     assert max(degrees_between(np.array(own.vectors[k]), looks[2 * k]) for k in (0, 1)) < 4
 
 
+@pytest.mark.parametrize("stain", ["pas", "sirius-red"])
+def test_pink_glass_is_no_tissue(field, stain):
+    image = field.image if stain == "pas" else restain(field, stain, 0.3).image
+    image = np.hstack([image, np.full_like(image, GLASS)])
+    before, after = (
+        nephrolens.quantify(one, mpp=0.5, stain=stain).iloc[0] for one in (image, relit(image, (1, 0.89, 1)))
+    )
+    assert after["white_is_guessed"] == 0
+    assert after["area_mm2"] == pytest.approx(before["area_mm2"], rel=0.01)
+    assert after["positive_fraction"] == pytest.approx(before["positive_fraction"], abs=0.005)
+
+
 def test_what_was_never_scanned_is_not_the_white(field):
     image = np.pad(field.image, ((0, 0), (200, 0), (0, 0)), constant_values=255)
     np.testing.assert_allclose(levels(image, "pas").white, GLASS, atol=2.5)

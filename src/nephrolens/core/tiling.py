@@ -98,6 +98,12 @@ def grid(shape: Sequence[int], size: int | tuple[int, int], touching: Box | None
     ]
 
 
+def spread_squares(shape: tuple[int, int], along: int, side: int) -> list[Box]:
+    """Squares of some `side`, evenly over an image, with so many `along` each of its edges."""
+    places = (np.indices((along, along)).reshape(2, -1).T + 0.5) / along * shape
+    return [Box.around(at, side).clipped(Box.of(shape)) for at in places]
+
+
 def default_workers() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, MAX_THREADS)

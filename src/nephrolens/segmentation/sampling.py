@@ -10,7 +10,7 @@ from nephrolens.core.classes import DYE_MARKS, WHITE_MARK
 from nephrolens.core.errors import InputError
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
-from nephrolens.core.tiling import Box, grid
+from nephrolens.core.tiling import Box, grid, spread_squares
 from nephrolens.segmentation.tissue import find_tissue
 from nephrolens.stains.calibrating import Sample, white_of
 
@@ -46,8 +46,7 @@ def _sample(slide: Slide, left_out: Structures | None, area: Structures | None) 
         boxes, anywhere = [whole], []
     else:
         boxes = [Box.around(at / step, side).clipped(whole) for at in _scattered(usable)]
-        places = (np.indices((GLASS_PATCHES_ALONG,) * 2).reshape(2, -1).T + 0.5) / GLASS_PATCHES_ALONG * whole.shape
-        anywhere = [Box.around(at, side).clipped(whole) for at in places]
+        anywhere = spread_squares(whole.shape, GLASS_PATCHES_ALONG, side)
     squares, counts, bright = (
         [np.zeros((0, 1, 1, 3), np.uint8)],
         [np.zeros((0, 1, 1), bool)],

@@ -1,7 +1,8 @@
 """Telling tissue from glass.
 
 Tissue is coloured or textured; glass is neither. Both tests are local and relative to the brightness nearby,
-so they need no white level, and hold on pale, dark and vignetted images and on those with no glass at all.
+so they need no white level, and hold on pale, dark and vignetted images and on those with no glass at all. Only where
+the glass itself is pink must tissue be pinker.
 """
 
 import math
@@ -16,11 +17,14 @@ from nephrolens._utils.progress import report
 from nephrolens.core import filters as core_filters
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
-from nephrolens.core.tiling import Box, default_workers, grid, map_tiles
+from nephrolens.core.tiling import Box, default_workers, grid, map_tiles, spread_squares
+from nephrolens.stains.calibrating import PINKEST_GLASS
 
 MPP = 4.0
 MIN_CONTRAST = 0.022  # standard deviation of log brightness over 12 µm
-MIN_MAGENTA = 0.05  # green's shortfall against the lesser of red and blue, as a ratio; lamps are never this colour
+MIN_MAGENTA = 0.05  # green's shortfall against the lesser of red and blue, as a ratio
+BEYOND_GLASS = 0.03
+SPOTS_ALONG, SPOT_UM, DIMMEST_GLASS = 6, 40, 0.85
 MIN_SATURATION = 0.35
 SCAN_MARGIN_BRIGHTNESS = 10
 SPECK_UM = 20
@@ -29,9 +33,28 @@ CHUNK = 512
 SMALL_PIXELS = 2**22  # below this, Dask would take longer to load and to plan the work than to do it
 
 _of_whole_slides: WeakKeyDictionary[Slide, Structures] = WeakKeyDictionary()  # several stages ask for it
+_magenta_of_slides: WeakKeyDictionary[Slide, float] = WeakKeyDictionary()
 
 
-def _tissue_mask(pixels: Any, filters: Any, coarse: Slide) -> Any:
+def _least_magenta(slide: Slide) -> float:
+    """How pink tissue must be on this slide, by those of a few spots all over it that are flat and bright."""
+    if slide.is_gray:
+        return MIN_MAGENTA
+    if slide not in _magenta_of_slides:
+        coarse = slide.binned(MPP)
+        side = max(round(SPOT_UM / coarse.mpp), 3)
+        spots = [coarse.read(box).reshape(-1, 3) for box in spread_squares(coarse.shape, SPOTS_ALONG, side)]
+        red, green, blue = np.array([spot.mean(axis=0) for spot in spots]).clip(min=1).T
+        spreads, peaks = np.array([(spot[:, 1].std(), spot[:, 1].max()) for spot in spots]).T
+        tints, is_scanned = np.minimum(red, blue) / green - 1, green < 254
+        is_glass = is_scanned & (spreads < MIN_CONTRAST * green) & (tints < PINKEST_GLASS)
+        is_glass &= green >= DIMMEST_GLASS * peaks.max(where=is_scanned, initial=0)
+        tint = np.percentile(tints[is_glass], 75) if is_glass.any() else 0
+        _magenta_of_slides[slide] = max(MIN_MAGENTA, float(tint) + BEYOND_GLASS)
+    return _magenta_of_slides[slide]
+
+
+def _tissue_mask(pixels: Any, filters: Any, coarse: Slide, least_magenta: float) -> Any:
     """Which pixels are tissue, at about `MPP`: for NumPy with our `filters`, or for Dask with dask-image's."""
 
     def odd(um: float) -> tuple[int, ...]:
@@ -43,7 +66,7 @@ def _tissue_mask(pixels: Any, filters: Any, coarse: Slide) -> Any:
     log_green = (np.log(np.maximum(green, 0) + 8) - 5).astype(float)  # so that both kinds of filter round alike
     mean, mean_square = (filters.uniform_filter(log_green**power, odd(12)) for power in (1, 2))
     textured = filters.minimum_filter(mean_square - mean**2, odd(12)) > MIN_CONTRAST**2
-    coloured = (np.minimum(red, blue) - green > MIN_MAGENTA * green + 2) | (
+    coloured = (np.minimum(red, blue) - green > least_magenta * green + 2) | (
         brightest - darkest > MIN_SATURATION * brightest
     )
     mask = ((textured | coloured) & (brightest > SCAN_MARGIN_BRIGHTNESS)).astype(np.uint8)
@@ -53,7 +76,7 @@ def _tissue_mask(pixels: Any, filters: Any, coarse: Slide) -> Any:
     return mask
 
 
-def _in_chunks(coarse: Slide) -> np.ndarray:
+def _in_chunks(coarse: Slide, least_magenta: float) -> np.ndarray:
     import dask.array as da
     from dask_image import ndfilters
 
@@ -63,7 +86,7 @@ def _in_chunks(coarse: Slide) -> np.ndarray:
 
     level = coarse.levels[0]
     pixels = da.from_array(level, (CHUNK, CHUNK, 3)[: len(level.shape)], name=False, meta=np.empty(0, level.dtype))
-    return _tissue_mask(pixels, ndfilters, coarse).compute(
+    return _tissue_mask(pixels, ndfilters, coarse, least_magenta).compute(
         scheduler="threads", num_workers=default_workers(), callbacks=[(None, None, None, after_task, None)]
     )
 
@@ -74,10 +97,10 @@ def find_tissue(slide: Slide, box: Box | None = None) -> Structures:
         return tissue_in(slide, [box], use_pyramid=True)
     if slide not in _of_whole_slides:
         coarse = _coarse(slide, use_pyramid=True)
-        is_small = Box.of(coarse.shape).area <= SMALL_PIXELS
-        _of_whole_slides[slide] = (
-            find_tissue(slide, Box.of(slide.shape)) if is_small else _outlined(slide, coarse, _in_chunks(coarse), 0, 0)
-        )
+        if Box.of(coarse.shape).area <= SMALL_PIXELS:
+            _of_whole_slides[slide] = find_tissue(slide, Box.of(slide.shape))
+        else:
+            _of_whole_slides[slide] = _outlined(slide, coarse, _in_chunks(coarse, _least_magenta(slide)), 0, 0)
     return _of_whole_slides[slide]
 
 
@@ -88,7 +111,7 @@ def remember_tissue(slide: Slide, tissue: Structures) -> None:
 
 def tissue_in(slide: Slide, boxes: Sequence[Box], *, use_pyramid: bool) -> Structures:
     """The tissue in some boxes, and maybe a little besides. Only what lies near them is read."""
-    coarse = _coarse(slide, use_pyramid)
+    coarse, least_magenta = _coarse(slide, use_pyramid), _least_magenta(slide)
     whole, reach = Box.of(coarse.shape), math.ceil((12 + GAP_UM + SPECK_UM + MPP) / coarse.mpp) + 2
     parts: dict[Box, Box] = {}
     for box in (one.scaled(slide.step_from(coarse)) for one in boxes):
@@ -97,7 +120,7 @@ def tissue_in(slide: Slide, boxes: Sequence[Box], *, use_pyramid: bool) -> Struc
 
     def mask_of(part: Box) -> np.ndarray:
         window = part.grown(reach).clipped(whole)
-        return _tissue_mask(coarse.read(window), core_filters, coarse)[part.within(window)]
+        return _tissue_mask(coarse.read(window), core_filters, coarse, least_magenta)[part.within(window)]
 
     around = reduce(Box.joined, parts.values()) if parts else Box(0, 0, 0, 0)
     mask, each = np.zeros(around.shape, np.uint8), list(parts.values())

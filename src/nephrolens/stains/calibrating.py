@@ -15,6 +15,7 @@ from nephrolens.stains.model import BLANK_BELOW, DENSITY_OF_BYTE, Levels, StainM
 
 BRIGHTEST, PLATEAU = 99.8, 0.975  # a percentile, and the share of its brightness that is still glass
 LAMP_MAGENTA, LAMP_WARMTH = (-0.13, 0.075), (-0.3, 0.5)  # in density: green against the others, and blue against red
+PINKEST_GLASS = 0.16  # a poor white balance; pale tissue can be as pink, so only wide glass may be
 PALEST_TISSUE = 0.92  # of white, in the colour that it absorbs least
 GUESSED_WARMTH = -0.05, 0.12
 YELLOW, MOST_LUMINA = 0.14, 0.28  # a warmth, and a share of the tissue
@@ -71,10 +72,11 @@ def white_of(sample: Sample, stain: Stain | None = None) -> tuple[np.ndarray, bo
         is_white = brightness >= PLATEAU * top
     white = np.maximum(pixels[is_white].mean(axis=0, dtype=float), 1)
     red, green, blue = -np.log(white)
+    is_beside_tissue = np.mean(is_white & ~inside) > WIDE_GLASS / 2
     is_cytoplasm = _is_picric(white, pixels, brightness / top, inside, stain)
     brightest = np.maximum(np.percentile(pixels[:: len(pixels) // 50_000 + 1], BRIGHTEST, axis=0), 1)
     if (
-        LAMP_MAGENTA[0] < green - (red + blue) / 2 < LAMP_MAGENTA[1]
+        LAMP_MAGENTA[0] < green - (red + blue) / 2 < (PINKEST_GLASS if is_beside_tissue else LAMP_MAGENTA[1])
         and LAMP_WARMTH[0] < blue - red < LAMP_WARMTH[1]
         and (white > 0.95 * PALEST_TISSUE * brightest).all()
         and not is_cytoplasm
