@@ -71,8 +71,9 @@ def test_pink_glass_is_no_tissue(field, stain):
     assert after["positive_fraction"] == pytest.approx(before["positive_fraction"], abs=0.005)
 
 
-def test_what_was_never_scanned_is_not_the_white(field):
-    image = np.pad(field.image, ((0, 0), (200, 0), (0, 0)), constant_values=255)
+@pytest.mark.parametrize("fill", [255, 254])
+def test_what_was_never_scanned_is_not_the_white(field, fill):
+    image = np.pad(field.image, ((0, 0), (200, 0), (0, 0)), constant_values=fill)
     np.testing.assert_allclose(levels(image, "pas").white, GLASS, atol=2.5)
     image[:, :200], image[400:410, 300:450] = GLASS, 253  # glass, and a scale bar
     np.testing.assert_allclose(levels(image, "pas").white, GLASS, atol=2.5)

@@ -11,7 +11,7 @@ from nephrolens.core.errors import InputError
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box, grid, spread_squares
-from nephrolens.segmentation.tissue import find_tissue
+from nephrolens.segmentation.tissue import UNSCANNED, find_tissue
 from nephrolens.stains.calibrating import Sample, white_of
 
 MPP = 0.7
@@ -63,7 +63,7 @@ def _sample(slide: Slide, left_out: Structures | None, area: Structures | None) 
         rgb = working.read(box)
         smooth = cv2.blur(rgb, (3, 3))
         may_be_glass = np.ones(box.shape, bool) if not left_out else cover(left_out, box) == 0
-        if (is_white := cv2.inRange(smooth, (255,) * 3, (255,) * 3)).any():
+        if (is_white := cv2.inRange(smooth, (UNSCANNED,) * 3, (255,) * 3)).any():
             # Pure white around the tissue is what was never scanned, and says nothing of the lamp.
             around = box.grown(reach).clipped(whole)
             inner = cv2.erode(cover(tissue, around), np.ones((2 * reach + 1,) * 2, np.uint8))[box.within(around)]

@@ -27,6 +27,7 @@ BEYOND_GLASS = 0.03
 SPOTS_ALONG, SPOT_UM, DIMMEST_GLASS = 6, 40, 0.85
 MIN_SATURATION = 0.35
 SCAN_MARGIN_BRIGHTNESS = 10
+UNSCANNED = 253  # scanners fill in what they skip with white, which compression can dim a little
 SPECK_UM = 20
 GAP_UM = 44
 CHUNK = 512
@@ -46,7 +47,7 @@ def _least_magenta(slide: Slide) -> float:
         spots = [coarse.read(box).reshape(-1, 3) for box in spread_squares(coarse.shape, SPOTS_ALONG, side)]
         red, green, blue = np.array([spot.mean(axis=0) for spot in spots]).clip(min=1).T
         spreads, peaks = np.array([(spot[:, 1].std(), spot[:, 1].max()) for spot in spots]).T
-        tints, is_scanned = np.minimum(red, blue) / green - 1, green < 254
+        tints, is_scanned = np.minimum(red, blue) / green - 1, green < UNSCANNED
         is_glass = is_scanned & (spreads < MIN_CONTRAST * green) & (tints < PINKEST_GLASS)
         is_glass &= green >= DIMMEST_GLASS * peaks.max(where=is_scanned, initial=0)
         tint = np.percentile(tints[is_glass], 75) if is_glass.any() else 0
