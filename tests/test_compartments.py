@@ -135,6 +135,13 @@ def test_the_medulla_is_the_tissue_far_from_glomeruli(diameter, mpp):
     assert not (cortex | medulla)[radius > 670].any()
 
 
+@pytest.mark.parametrize(("side", "least_cortex"), [(250, 0.99), (900, 0.015)])
+def test_a_sliver_of_a_glomerulus_at_the_edge_does_not_shrink_the_cortex(side, least_cortex):
+    sliver = Structures.from_labels(disc((side, side), (-32, 60), 40), "glomerulus")
+    zones = find_zones(Slide.from_arrays([scar((side, side))], 2.0), sliver)
+    assert covered(zones, "cortex").mean() > least_cortex
+
+
 def test_fat_and_its_arteries_are_in_no_zone():
     """From the left: tubules and glomeruli, scar with glomeruli alone, and fat with an artery and false tubules."""
     shape, mpp = (500, 900), 4.0

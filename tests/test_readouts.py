@@ -20,6 +20,7 @@ from nephrolens.analysis.design import as_in_sheet
 from nephrolens.api.sources import Source
 from nephrolens.cohort.sheet import read_sheet
 from nephrolens.core.slide import Slide
+from nephrolens.datasets.restained import restain
 from nephrolens.datasets.synthetic import generate
 from nephrolens.features.readouts import READOUTS
 
@@ -139,6 +140,15 @@ def test_large_pixels_give_shapes_and_no_mesangial_index(tmp_path, notices, meas
     assert animals.reindex(columns=["mesangial_index"]).dropna().index.tolist() == with_index
     assert np.ptp(animals["interstitial_fraction"]) < 0.03
     assert any("mesangial_index" in one and "over 2.2 µm" in one for one in notices)
+
+
+def test_tubules_found_in_dab_give_no_read_outs(tmp_path, notices):
+    write_tiff(tmp_path / "kidney.tif", restain(generate(1, 768, 0.4), "dab", 0.2).image)
+    study = nephrolens.run(tmp_path, tmp_path / "study", features="morphology,color", stain="dab")
+    animals = pd.read_csv(study.path / "animals.csv")
+    assert "positive_area_fraction" in animals
+    assert not {"interstitial_fraction", "tubular_diameter_um"} & set(animals)
+    assert any("interstitial_fraction: kidney. In DAB" in one for one in notices)
 
 
 def test_a_stored_table_is_pooled_by_animal(tmp_path):

@@ -152,7 +152,8 @@ def animals_of(data: Dataset, columns: Sequence[str] = ()) -> Animals:
             own_values = _values(readout, one)
             if own_values is not None and (met := [limit for limit in limits if limit.holds_for(readout, one)]):
                 own_values = _values(readout, one.without([name for limit in met for name in limit.slides]))
-                cut.setdefault(met[0], {})[readout.name] = None
+                for limit in met:
+                    cut.setdefault(limit, {})[readout.name] = None
             values[readout.name] = _by_animal(own_values, index)
         tables[stain] = pd.DataFrame(values, index).dropna(axis=1, how="all")
     stains = {name: stain for name in READOUTS if (stain := _fullest_stain(tables, name))}

@@ -12,7 +12,7 @@ import pandas as pd
 from nephrolens._utils.memory import release_after
 from nephrolens._utils.progress import notify, silently
 from nephrolens.core.classes import CORTEX, SEARCHED
-from nephrolens.core.regions import excluded, named_area, without_excluded
+from nephrolens.core.regions import excluded, is_found, named_area, without_excluded
 from nephrolens.core.slide import SAME_PIXEL_SIZE, Slide
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box
@@ -44,10 +44,11 @@ from nephrolens.pipeline.summary import COLOR_COLUMNS, summarise
 from nephrolens.segmentation import subcompartments
 from nephrolens.segmentation.interstitium import with_interstitium
 from nephrolens.segmentation.learned.runtime import precision
-from nephrolens.segmentation.learned.tubules import has_rough_tubules
+from nephrolens.segmentation.learned.tubules import SHARP_MPP
 from nephrolens.segmentation.nuclei import is_method, why_no_nuclei
 from nephrolens.segmentation.sampling import sample_of
 from nephrolens.segmentation.tissue import find_tissue, remember_tissue
+from nephrolens.stains.model import StainModel
 from nephrolens.stains.reinhard import color_statistics
 from nephrolens.stains.shading import evenly_lit
 
@@ -268,6 +269,12 @@ class Pipeline(Outliner):
         write_table(folder / TABLE_FILE, parts())
         write_table(folder / FINGERPRINTS_FILE, pd.DataFrame({FINGERPRINT: np.concatenate(written)}))
 
+    def _has_rough_tubules(self, structures: Structures, stain: StainModel | None) -> bool:
+        """Whether they were found where many merge, or are missed and pass for interstitium."""
+        is_foreign = stain is not None and not stain.stain.shows_tubules and not self.settings.finding.model
+        is_unclear = is_foreign or self.slide.mpp > SHARP_MPP
+        return is_unclear and bool(is_found(structures)[structures.is_class("tubule")].any())
+
     def _measure_into(self, folder: Path) -> dict[str, Any]:
         drawn, slide = identity({what: getattr(self.inputs, name) for what, name in DRAWN_INPUTS.items()}), self.slide
         self.opened()
@@ -277,7 +284,7 @@ class Pipeline(Outliner):
         stain, structures = measurement.stain, measurement.outlined  # and so lets go of the copy without interstitium
         self._write_table(folder, measurement)
         summary: dict[str, Any] = {"scanned_mpp": slide.mpp, "measured_mpp": measurement.slide.mpp}
-        summary |= {"networks": precision(), "rough_tubules": int(has_rough_tubules(slide, structures))}
+        summary |= {"networks": precision(), "rough_tubules": int(self._has_rough_tubules(structures, stain))}
         summary |= dict(zip(("height_um", "width_um"), np.multiply(slide.shape, slide.spacing).tolist(), strict=True))
         summary |= {
             "objects": len(measurement.chosen),
@@ -293,6 +300,8 @@ class Pipeline(Outliner):
             structures = structures.of_class("glomerulus")
         release_after(pixels)
         summary |= summarise(slide, structures, regions, areas := self.areas(regions))
+        for name in ("tubule", "interstitium") if summary["rough_tubules"] else ():
+            summary.pop(f"{name}_share_of_cortex", None)
         if not slide.is_gray:
             colors = color_statistics(tissue_pixels(slide, areas[:1], excluded(regions))).tolist()
             summary |= dict(zip(COLOR_COLUMNS, colors[0], strict=True)) | quantities

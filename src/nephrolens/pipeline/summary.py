@@ -10,7 +10,6 @@ from nephrolens.core.regions import describing, excluded
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures, within
 from nephrolens.core.tiling import Box, grid
-from nephrolens.segmentation.learned.tubules import has_rough_tubules
 from nephrolens.segmentation.tissue import MPP, find_tissue
 
 TISSUE, EXCLUDED = "tissue", "excluded"
@@ -66,8 +65,6 @@ def summarise(
         inside = within(glomeruli, regions.of_class(name) if regions and name != TISSUE else None)
         summary[f"glomeruli_per_mm2_{name}"] = (1 - glomeruli.touches_border / 2) @ inside / size if size else np.nan
     summary["percent_sclerosed"] = 100 * glomeruli.objects.get("sclerosed", pd.Series(dtype=float)).mean()
-    if has_rough_tubules(slide, structures):
-        shares = {name: share for name, share in shares.items() if name not in ("tubule", "interstitium")}
     return summary | {f"{name}_share_of_cortex": share for name, share in shares.items()}
 
 

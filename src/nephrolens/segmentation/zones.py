@@ -12,6 +12,7 @@ from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box
 from nephrolens.segmentation.splitting import without_holes
 from nephrolens.segmentation.tissue import find_tissue
+from nephrolens.settings.choices import GLOMERULUS_DIAMETER_UM
 
 MPP = 12.0
 # In diameters of the slide's glomeruli, which are as far apart in a mouse as in a person.
@@ -21,7 +22,7 @@ SCAR_UM, RIM_UM = 350, 40
 # Of its surroundings that tubules and glomeruli fill, for tissue to be kidney. In fat, some cells pass for tubules.
 LEAST_SHARE, LEAST_SHARE_IF_PALE = 0.08, 0.5
 PALE_UM, PALE = 60, 0.55  # of the usual density of tubules and glomeruli
-LEAST_MEDULLA_UM = 1500  # across; a smaller field without glomeruli may be either
+LEAST_MEDULLA_UM = 1500  # across; a smaller field is cortex if it has a glomerulus, and else may be either
 
 
 def _distance_to(mask: np.ndarray) -> np.ndarray:
@@ -49,6 +50,14 @@ def _spanned(objects: np.ndarray, dense: np.ndarray, reach: float, rim: float) -
     """Some objects with the gaps between them, a `rim`, and any `dense` tissue that ends within `reach` of them."""
     is_far, dense = ~without_holes(_distance_to(objects) <= reach), _pieces_with(dense, objects)
     return (_distance_to(is_far) > reach - rim) | (dense & (_distance_to(dense & is_far) > reach - rim))
+
+
+def _usual_diameter(glomeruli: Structures, mpp: float) -> float:
+    """In pixels. A few that are grazed, or cut by the edge, must not make the cortex seem thin."""
+    diameters = np.sqrt(4 / np.pi * glomeruli.areas)
+    cut = (glomeruli.boxes[:, 2:] - glomeruli.boxes[:, :2]).max(axis=1)
+    usual = np.percentile(np.where(glomeruli.touches_border, cut, diameters), 75)
+    return max(float(usual), min(GLOMERULUS_DIAMETER_UM.values()) / mpp)
 
 
 def _cortical(glomeruli: Structures, gap: float) -> Structures:
@@ -82,11 +91,11 @@ def find_zones(slide: Slide, structures: Structures) -> Structures:
         packed = filled & (share >= np.where(dense, LEAST_SHARE * room, LEAST_SHARE_IF_PALE))
         kidney = _pieces_with(tissue & _spanned(packed, dense, SCAR_UM / mpp, RIM_UM / mpp), filled)
     if glomeruli:
-        diameter = np.sqrt(4 / np.pi * np.percentile(glomeruli.areas, 75))
+        diameter = _usual_diameter(glomeruli, slide.mpp)
         seeds, diameter = drawn(_cortical(glomeruli, WIDEST_GAP * diameter), "glomerulus"), diameter / step
         scarred = seeds | (dense & _spanned(seeds, dense, WIDEST_GAP / 2 * diameter, diameter))
         kidney = tissue & without_holes(kidney | _pieces_with(scarred, filled))
-        is_deep = kidney & (_distance_to(seeds) > WIDEST_GAP * diameter)
+        is_deep = kidney & (_distance_to(seeds) > WIDEST_GAP * diameter) & (max(grid.shape) * mpp >= LEAST_MEDULLA_UM)
         medulla = kidney & (_distance_to(is_deep) < (WIDEST_GAP - MARGIN) * diameter)
     elif kidney.sum() * mpp**2 >= LEAST_MEDULLA_UM**2 and has_tubules:
         notify(f"{slide.name} has no glomerulus, so all of it is taken for medulla: if it isn't, draw the cortex.")

@@ -1,4 +1,4 @@
-"""Which slides are too coarse for which read-outs. docs/accuracy.md shows how far off they would be."""
+"""Which slides can't give which read-outs. docs/accuracy.md shows how far off those would be."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,7 +43,8 @@ def limits_of(slides: pd.DataFrame | None) -> list[Limit]:
         Limit(
             about.index[about["rough_tubules"] > 0].tolist(),
             lambda readout: "tubule" in readout.rests_on,
-            f"At over {SHARP_MPP:g} µm per pixel, many tubules merge or are missed: scan finer, or bring outlines.",
+            f"In DAB, or at over {SHARP_MPP:g} µm per pixel, many tubules merge or are missed: use a finer scan or "
+            "another stain, or bring outlines.",
         ),
     ]
     return [limit for limit in limits if limit.slides]

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from nephrolens.core.regions import is_found
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
 from nephrolens.segmentation.learned.inference import find_structures, working_mpp
@@ -18,8 +17,3 @@ def find_tubules_and_arteries(slide: Slide, model: Model, area: Structures | Non
     mpp, model = working_mpp(slide, model.description.mpp), model.only_for(CLASSES)
     model = replace(model, description=replace(model.description, mpp=mpp, limits=LIMITS))
     return find_structures(slide, model, CLASSES, area, taken, model.logits)
-
-
-def has_rough_tubules(slide: Slide, structures: Structures) -> bool:
-    """Whether they were found on pixels so large that many are merged or missed, and pass for interstitium."""
-    return slide.mpp > SHARP_MPP and bool(is_found(structures)[structures.is_class("tubule")].any())

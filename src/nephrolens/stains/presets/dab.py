@@ -33,5 +33,6 @@ STAIN = Stain(
     ranges=(16, 7),  # wider, and positive nuclei would lend their haematoxylin to the DAB
     usual_depth=0.6,
     sign=_sign,
+    shows_tubules=False,
     place=7,
 )
