@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
-from nephrolens._utils.words import listed
+from nephrolens._utils.words import FEW, listed
 
 OnProgress = Callable[[str, int, int], None]
 OnNotice = Callable[[str], None]
@@ -81,7 +81,7 @@ def merged(about_slides: Iterable[tuple[str, str]]) -> list[str]:
     sentences = []
     for own in sorted(alike.values(), key=len):
         (first, sentence), others = next(iter(own.items())), list(own)[1:]
-        likewise = f" The same goes for {listed(others)}."
+        likewise = f" The same goes for {listed(others, FEW)}."
         sentences.append(sentence + likewise * bool(others and first in sentence))
     return list(dict.fromkeys(sentences))
 

@@ -2,7 +2,14 @@
 
 from collections.abc import Sequence
 
+FEW = 5  # names, in a message
 
-def listed(names: Sequence[str], most: int = 5) -> str:
-    """The first few names, and how many others there are."""
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+def listed(names: Sequence[str], most: int = 20) -> str:
+    """`a, b and c`, or `a, b and 7 more`."""
+    names = [*names[:most], *[f"{len(names) - most:,} more"] * (len(names) > most)]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def number_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * bool(count != 1)}"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nephrolens._utils.words import listed
+from nephrolens._utils.words import FEW, listed
 from nephrolens.analysis.dataset import ALL, Dataset
 from nephrolens.analysis.labels import labels_of
 from nephrolens.analysis.subject_tests import Model
@@ -183,7 +183,7 @@ def group_named(name: str, groups: Sequence[str]) -> str:
 
 def _with_groups(data: Dataset, labels: pd.Series, what: str) -> Dataset:
     unlabelled = data.everyone["subject"][labels.isna()].unique()
-    whose = f", of {listed(unlabelled)}" * (0 < len(unlabelled) < data.everyone["subject"].nunique())
+    whose = f", of {listed(unlabelled, FEW)}" * (0 < len(unlabelled) < data.everyone["subject"].nunique())
     data = replace(data, everyone=data.everyone.assign(group=labels).dropna(subset="group"))
     return data.labelled("group", labels[data.rows.index], what + whose)
 
@@ -220,7 +220,7 @@ def _levels_in(data: Dataset, by: str) -> pd.Series:
     ):
         lacking = subjects[labels.isna()].unique()
         raise InputError(
-            f"Subject {listed(lacking)} has no {by} in one or more rows: fill it in, or delete those rows."
+            f"Subject {listed(lacking, FEW)} has no {by} in one or more rows: fill it in, or delete those rows."
         )
     _check_count(list(labels.dropna().unique()), by)
     return labels
@@ -281,7 +281,7 @@ def _covariate_table(data: Dataset, names: Sequence[str]) -> pd.DataFrame:
         values = data.of_everyone(name)
         is_numeric = pd.api.types.is_numeric_dtype(values)
         if (missing := ~np.isfinite(values.astype(float)) if is_numeric else values.isna()).any():
-            subjects = listed(everyone["subject"][missing].unique())
+            subjects = listed(everyone["subject"][missing].unique(), FEW)
             raise InputError(f"Subject {subjects} has no {name}: fill it in, or leave out that covariate.")
         if not is_numeric:
             levels = pd.Series((values := labels_of(values)).unique())

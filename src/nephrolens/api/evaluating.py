@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nephrolens._utils.progress import notify
-from nephrolens._utils.words import listed
+from nephrolens._utils.words import FEW, listed
 from nephrolens.analysis import agreement
 from nephrolens.core.classes import ClassMapLike
 from nephrolens.core.errors import InputError
@@ -71,7 +71,7 @@ def _pairs(found: Any, truth: Any) -> dict[str, tuple[Any, Any]]:
         for one in (found, truth)
     )
     if lone := sorted(ours.keys() ^ theirs.keys()):
-        raise InputError(f"Only one of the two folders has {listed(lone)}: give both the same file names.")
+        raise InputError(f"Only one of the two folders has {listed(lone, FEW)}: give both the same file names.")
     return {name: (ours[name], theirs[name]) for name in theirs}
 
 

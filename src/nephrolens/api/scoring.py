@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from nephrolens._utils.progress import notify
-from nephrolens._utils.words import listed
+from nephrolens._utils.words import FEW, listed
 from nephrolens.analysis.dataset import column_named
 from nephrolens.analysis.formula import Formula, read_formula
 from nephrolens.analysis.score import Fit, fit_score, scored_objects
@@ -148,7 +148,7 @@ def scores_of(formula: Formula, source: Source) -> tuple[pd.DataFrame, pd.DataFr
     scores.insert(2, "objects", scores["slide"].map(data.rows["slide"].value_counts()))
     everyone = [one.name for one in source.study.entries] if source.study else source.table.get("slide", [])
     if lacking := [name for name in pd.unique(pd.Series(everyone)) if name not in scores["slide"].array]:
-        notify(f"{listed(lacking)} has no whole {formula.object_class}, and so no grade.")
+        notify(f"{listed(lacking, FEW)} has no whole {formula.object_class}, and so no grade.")
         scores = pd.concat([scores, pd.DataFrame({"slide": lacking, "objects": 0})], ignore_index=True)
     for (name, _), own in means[means.isna().any(axis=1)].iterrows():
         notify(

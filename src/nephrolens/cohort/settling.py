@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nephrolens._utils.progress import notify, report, silently
-from nephrolens._utils.words import listed
+from nephrolens._utils.words import FEW, listed
 from nephrolens.cohort.folder import SLIDES
 from nephrolens.cohort.sheet import Entry
 from nephrolens.cohort.study import Study
@@ -75,7 +75,7 @@ def with_species(study: Study, widths: Mapping[str, Widths]) -> Study:
     if odd := [name for name, own in widths.items() if ((usual_width([own]) or width) >= LEAST_HUMAN_UM) != is_human]:
         notify(
             f"All slides are taken for {'human' if is_human else 'rodent'} tissue, though the glomeruli are "
-            f"{'smaller' if is_human else 'larger'} in {listed(odd)}: if the study mixes "
+            f"{'smaller' if is_human else 'larger'} in {listed(odd, FEW)}: if the study mixes "
             "species, give it a `species` column."
         )
     return replace(study, is_human=is_human)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from nephrolens._utils.words import listed
+from nephrolens._utils.words import FEW, listed
 from nephrolens.analysis.compare import Comparison
 from nephrolens.analysis.dataset import ALL
 from nephrolens.analysis.design import TREND
@@ -158,7 +158,7 @@ def _remarks(answer: Answer, row: Any, is_first: bool) -> str:
         f"{row['note'][:1].upper()}{row['note'][1:]}." * (row["note"] not in ("", "no values")),
         "Confounded: staining or batch could explain it." * bool(row["confounded"] and np.isfinite(row["effect"])),
         row["basis"] * is_first,
-        f"No value for {listed(lacking)}." * bool(lacking and is_first),
+        f"No value for {listed(lacking, FEW)}." * bool(lacking and is_first),
     ]
     return " ".join(filter(None, remarks))
 

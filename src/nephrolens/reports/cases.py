@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nephrolens._utils.progress import report, silently
+from nephrolens._utils.words import listed
 from nephrolens.analysis.animals import Animals
 from nephrolens.analysis.dataset import ALL, SLIDE_COUNT, Dataset
 from nephrolens.cohort.folder import folder_name
@@ -22,7 +23,7 @@ from nephrolens.features.readouts.declared.glomeruli import sclerosis_calls
 from nephrolens.io.atomic import write_bytes
 from nephrolens.plots.gallery import MARGIN, Picture, thumbnail
 from nephrolens.plots.outlined_slide import outlined_slide
-from nephrolens.reports.methods import listed, measuring_in_words, readouts_in_words
+from nephrolens.reports.methods import measuring_in_words, readouts_in_words
 from nephrolens.reports.page import Section, page, shown
 from nephrolens.stains import TITLES
 

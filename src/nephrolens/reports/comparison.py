@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from nephrolens._utils.words import listed, number_of
 from nephrolens.analysis import embedding
 from nephrolens.analysis.compare import Comparison
 from nephrolens.analysis.dataset import ALL, Dataset
@@ -23,7 +24,6 @@ from nephrolens.plots import comparison as overviews
 from nephrolens.plots.objects import boxes, scatter
 from nephrolens.reports.answers import contrast_in_words, plot_of_readout
 from nephrolens.reports.examples import pictures_of
-from nephrolens.reports.methods import listed, number_of
 from nephrolens.reports.page import Section, p_text, shown
 
 FINDINGS_IN_WORDS = 10

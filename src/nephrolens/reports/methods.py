@@ -6,6 +6,7 @@ from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 
+from nephrolens._utils.words import listed, number_of
 from nephrolens.analysis import paper_rule
 from nephrolens.analysis.animals import Animals
 from nephrolens.analysis.compare import Comparison
@@ -22,16 +23,6 @@ _LIBRARIES = {"numpy": "NumPy", "scipy": "SciPy", "onnxruntime": "ONNX Runtime",
 _FINDERS = {"learned": "a neural network", "gabor": "Gabor filtering"}
 _NUCLEI = {"learned": "detected by a neural network", "watershed": "segmented by thresholding and watershed"}
 _SAID_ELSEWHERE = ("features", "stain", "method", "nuclei", "model", "measure_at")
-
-
-def listed(names: Sequence[str], most: int = 20) -> str:
-    """`a, b and c`."""
-    names = [*names[:most], *[f"{len(names) - most:,} more"] * (len(names) > most)]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def number_of(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * bool(count != 1)}"
 
 
 def _prose(*sentences: str) -> str:

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from nephrolens._utils.words import listed, number_of
 from nephrolens.analysis.animals import Animals
 from nephrolens.analysis.compare import Comparison
 from nephrolens.analysis.dataset import ALL, Dataset
@@ -12,7 +13,7 @@ from nephrolens.reports import answers as answers_report
 from nephrolens.reports import comparison as comparison_report
 from nephrolens.reports.answers import Answer, Figures
 from nephrolens.reports.calibration import calibration_in_words, calibration_section, outliers
-from nephrolens.reports.methods import listed, measuring_in_words, number_of, readouts_in_words, statistics_in_words
+from nephrolens.reports.methods import measuring_in_words, readouts_in_words, statistics_in_words
 from nephrolens.reports.page import Section
 from nephrolens.stains import TITLES
 

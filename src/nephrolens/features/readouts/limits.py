@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from nephrolens._utils.words import listed
+from nephrolens._utils.words import FEW, listed
 from nephrolens.features.readouts.declaration import Readout
 from nephrolens.features.readouts.evidence import Evidence
 from nephrolens.segmentation.learned.tubules import SHARP_MPP
@@ -23,7 +23,7 @@ class Limit:
         return self.concerns(readout) and bool(evidence.objects["slide"].isin(self.slides).any())
 
     def in_words(self, readouts: list[str]) -> str:
-        return f"Left out of {', '.join(readouts)}: {listed(self.slides)}. {self.reason}"
+        return f"Left out of {', '.join(readouts)}: {listed(self.slides, FEW)}. {self.reason}"
 
 
 def limits_of(slides: pd.DataFrame | None) -> list[Limit]:
