@@ -142,6 +142,17 @@ def test_a_sliver_of_a_glomerulus_at_the_edge_does_not_shrink_the_cortex(side, l
     assert covered(zones, "cortex").mean() > least_cortex
 
 
+def test_a_gap_between_the_glomeruli_of_a_core_is_cortex_and_a_long_end_is_medulla():
+    shape = (200, 1500)  # at 10 µm per pixel
+    image = np.full((*shape, 3), 240, np.uint8)
+    image[65:135] = scar((70, 1500))
+    columns = [30, 90, 140, 200, 260, 620, 690, 740, 800, 870]
+    glomeruli = sum(n * disc(shape, (100, col), 8.5) for n, col in enumerate(columns, 1))
+    zones = find_zones(Slide.from_arrays([image], 10.0), Structures.from_labels(glomeruli, "glomerulus"))
+    assert covered(zones, "cortex")[70:130, :880].all()
+    assert covered(zones, "medulla")[70:130, 950:].all()
+
+
 def test_fat_and_its_arteries_are_in_no_zone():
     """From the left: tubules and glomeruli, scar with glomeruli alone, and fat with an artery and false tubules."""
     shape, mpp = (500, 900), 4.0

@@ -18,6 +18,7 @@ MPP = 12.0
 # In diameters of the slide's glomeruli, which are as far apart in a mouse as in a person.
 WIDEST_GAP, MARGIN = 8.0, 2.0
 STRAYS_FROM = 30  # among so many glomeruli, one that stands alone is more likely false than a sign of cortex
+MISSING_BY_CHANCE = 7  # where so many glomeruli are due, one place in a thousand has none
 SCAR_UM, RIM_UM = 350, 40
 # Of its surroundings that tubules and glomeruli fill, for tissue to be kidney. In fat, some cells pass for tubules.
 LEAST_SHARE, LEAST_SHARE_IF_PALE = 0.08, 0.5
@@ -68,6 +69,18 @@ def _cortical(glomeruli: Structures, gap: float) -> Structures:
     )
 
 
+def _chance_gaps(cortex: np.ndarray, medulla: np.ndarray, glomeruli: int) -> np.ndarray:
+    """The pieces of medulla that lie between two of cortex, and are small enough to lack glomeruli by chance.
+
+    A needle core is so narrow that millimetres of its cortex may have none.
+    """
+    (count, gaps), (_, sides) = (cv2.connectedComponents(one.view(np.uint8)) for one in (medulla, cortex))
+    beside = cv2.dilate(gaps.astype(np.float32), np.ones((3, 3), np.uint8)).astype(int) * cortex
+    neighbours = np.bincount(np.unique([beside[beside > 0], sides[beside > 0]], axis=1)[0], minlength=count)
+    expected = np.bincount(gaps.ravel()) * glomeruli / max(cortex.sum(), 1)
+    return ((neighbours > 1) & (expected < MISSING_BY_CHANCE))[gaps]
+
+
 def find_zones(slide: Slide, structures: Structures) -> Structures:
     """One object for the cortex and one for the medulla, as far as there is any.
 
@@ -97,6 +110,7 @@ def find_zones(slide: Slide, structures: Structures) -> Structures:
         kidney = tissue & without_holes(kidney | _pieces_with(scarred, filled))
         is_deep = kidney & (_distance_to(seeds) > WIDEST_GAP * diameter) & (max(grid.shape) * mpp >= LEAST_MEDULLA_UM)
         medulla = kidney & (_distance_to(is_deep) < (WIDEST_GAP - MARGIN) * diameter)
+        medulla &= ~_chance_gaps(_pieces_with(kidney & ~medulla, seeds), medulla, len(glomeruli))
     elif kidney.sum() * mpp**2 >= LEAST_MEDULLA_UM**2 and has_tubules:
         notify(f"{slide.name} has no glomerulus, so all of it is taken for medulla: if it isn't, draw the cortex.")
         medulla = kidney
