@@ -70,7 +70,7 @@ def test_a_blind_review_reaches_the_comparison(viewer, dock, study):
     assert not any("control" in layer.name or "injured" in layer.name for layer in viewer.layers)
     dock.press(review, "Reject")
     dock.press(compare := dock("Compare"), "Compare")
-    assert "1 objects were rejected in review." in compare.comparison.data.exclusions
+    assert "Rejected in review: 1 object." in compare.comparison.data.exclusions
 
 
 def test_explore_keeps_selections_notes_and_labels(dock, study, qtbot):

@@ -43,7 +43,7 @@ def test_five_actions_lead_from_a_folder_to_the_report(viewer, painted, dock, tm
     dock.panels.append(results := steps.go_to("Compare"))
     dock.wait()
     assert results.table.rows.rowCount(), results.message.text()
-    assert "1 objects were rejected in review." in results.comparison.data.exclusions
+    assert "Rejected in review: 1 object." in results.comparison.data.exclusions
     dock.press(steps.go_to("Study"), "Open report")
     assert [url.fileName() for url in opened] == ["report.html"]
     assert Study.open(study.session.study.path).summary()["rejected"].sum() == 1

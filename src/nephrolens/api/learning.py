@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from nephrolens._utils.progress import notify, report, silently
+from nephrolens._utils.words import number_of
 from nephrolens.api.studies import entries_with, run
 from nephrolens.cohort.folder import CORRECTIONS
 from nephrolens.cohort.sheet import SheetLike
@@ -54,7 +55,7 @@ def _slides(sheet: SheetLike | list[Outlined], mpp: float | None, settings: Sett
             else outlined(entry, open_slide(entry.files["slide"], entry.mpp), settings)
         )
     if (left_out := sum(one is None for one in slides)) and left_out < len(slides):
-        notify(f"Left out {left_out} slides that have no imported or corrected outlines.")
+        notify(f"Left out {number_of(left_out, 'slide')} without imported or corrected outlines.")
     return [one for one in slides if one]
 
 

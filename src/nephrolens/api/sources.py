@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from nephrolens._utils.progress import notify
+from nephrolens._utils.words import number_of
 from nephrolens.analysis.dataset import Dataset
 from nephrolens.analysis.subjects import of_animals_only
 from nephrolens.cohort.folder import OUTLINES
@@ -71,11 +72,11 @@ class Source:
         for sentence in said:
             notify(sentence)
         rejected = int(slides["rejected"].sum())
-        said += [f"{rejected:,} objects were rejected in review."] * bool(rejected)
+        said += [f"Rejected in review: {number_of(rejected, 'object')}."] * bool(rejected)
         if marked := int(slides.get("excluded_mm2", pd.Series()).gt(0).sum()):
-            said.append(f"What is marked exclude on {marked} slides was not measured.")
+            said.append(f"What is marked exclude on {number_of(marked, 'slide')} was not measured.")
         if marked := int(slides.get("artefact_share", pd.Series()).gt(0).sum()):
-            said.append(f"Artefacts on {marked} slides were not measured.")
+            said.append(f"Artefacts on {number_of(marked, 'slide')} were not measured.")
         return replace(data, exclusions=said + data.exclusions)
 
     def require_subjects(self) -> None:

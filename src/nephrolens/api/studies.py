@@ -181,7 +181,11 @@ def _report(study: Study, choices: dict[str, Any], given: dict[str, Any]) -> str
         else:
             write_comparison(comparison, study.path, study)
             remember_shown(study, choices, comparison)
-            for sentence in (*comparison_report.warnings_of(comparison), comparison_report.verdict(comparison)):
+            for sentence in (
+                *comparison.animals.withheld,
+                *comparison_report.warnings_of(comparison),
+                comparison_report.verdict(comparison),
+            ):
                 notify(sentence)
             return None
     why = refusal or "The sheet has no `group` column with two or more groups, so nothing is compared."

@@ -4,6 +4,7 @@ from functools import partial
 
 import pandas as pd
 
+from nephrolens._utils.words import number_of
 from nephrolens.core.classes import CORTEX
 from nephrolens.features.quantities import TISSUE
 from nephrolens.features.readouts.declaration import Readout
@@ -50,7 +51,8 @@ def _basis(evidence: Evidence) -> str:
         return f"Of the region {evidence.region}."
     has_cortex = _has_cortex(evidence)
     if has_cortex.any() and not has_cortex.all():
-        return f"Of the cortex on {has_cortex.sum()} slides, and of all tissue on {(~has_cortex).sum()} without one."
+        having = number_of(has_cortex.sum(), "slide")
+        return f"Of the cortex on {having}, and of all tissue on {(~has_cortex).sum()} without one."
     return "Of the cortex." if has_cortex.any() else "Of all tissue, as no cortex is outlined."
 
 
