@@ -6,7 +6,6 @@ from pathlib import Path
 from qtpy.QtCore import QObject
 from qtpy.QtWidgets import QLineEdit
 
-from nephrolens._utils.words import number_of
 from nephrolens.cohort import locating, sheet
 from nephrolens.cohort.study import Study
 from nephrolens.cohort.survey import Survey, survey
@@ -67,9 +66,7 @@ class FirstLook(QObject):
         self._stain.set_placeholder(stain if sizes and (found.stain or not self._panel.session.study) else UNSET)
         self._species.set_placeholder(f"auto: {found.species}, by the glomeruli's size" if found.species else UNSET)
         if lacking:
-            self._panel.say(
-                f"The pixel size is unknown for {number_of(lacking, 'slide')}: type it, or press Scale bar."
-            )
+            self._panel.say(f"The pixel size is unknown for {lacking} slides: type it, or press Scale bar.")
 
     def _measure_bar(self) -> None:
         """On the selected slides, or else on those that state no pixel size."""
