@@ -148,7 +148,7 @@ def compartments(role, **options):
 
 
 def pixel_sizes(role):
-    """The mouse patches' read-outs as coarser scans give them. A bare table is held to no limit, as a study is."""
+    """The mouse patches' read-outs as coarser scans give them. They come from bare tables: a study withholds them."""
     found = ["interstitial_fraction", "tubular_diameter_um", "percent_atrophic_tubules"]
     rows, how = [], {"stain": "pas", "features": "morphology,color"}
     for row in rows_of(["mouse-compartments"], role):

@@ -144,23 +144,21 @@ def animals_of(data: Dataset, columns: Sequence[str] = ()) -> Animals:
         own = [part if stain == ALL else part[part["stain"] == stain] for part in (objects, slides)]
         evidence[stain] = Evidence(data.table, areas, own[0], own[1], animals, stain, data.region, data.folder)
     is_stained, limits = len(evidence) > 1, limits_of(data.slides)
-    cut: dict[Limit, dict[str, None]] = {}
+    cut: dict[Limit, list[str]] = {}
     for stain, one in evidence.items():
         meant = [readout for readout in READOUTS.values() if not is_stained or readout.any_stain == (stain == ALL)]
         values = {}
         for readout in meant:
-            own_values = _values(readout, one)
-            if own_values is not None and (met := [limit for limit in limits if limit.holds_for(readout, one)]):
-                own_values = _values(readout, one.without([name for limit in met for name in limit.slides]))
-                for limit in met:
-                    cut.setdefault(limit, {})[readout.name] = None
-            values[readout.name] = _by_animal(own_values, index)
+            allowed, met = _within_limits(readout, one, limits)
+            values[readout.name] = _by_animal(allowed, index)
+            for limit in met:
+                cut.setdefault(limit, []).append(readout.name)
         tables[stain] = pd.DataFrame(values, index).dropna(axis=1, how="all")
     stains = {name: stain for name in READOUTS if (stain := _fullest_stain(tables, name))}
     readouts = pd.DataFrame({name: tables[stain][name] for name, stain in stains.items()}, index)
     about = _about(data, everyone, columns).set_axis(index).assign(**{SLIDE_COUNT: counts})
     sizes = data.rows.groupby([*CELL, "subject"], sort=False).size().rename(OBJECT_COUNT)
-    withheld, means = [limit.in_words(list(names)) for limit, names in cut.items()], subject_means(data, CELL)
+    withheld, means = [limit.in_words(names) for limit, names in cut.items()], subject_means(data, CELL)
     return Animals(about, readouts, stains, tables, evidence, _found_classes(data), withheld, means, sizes)
 
 
@@ -180,6 +178,14 @@ def _values(readout: Readout, evidence: Evidence) -> pd.Series | None:
         return None
     rows = own if len(own := evidence.of_class(readout.of_class)) else evidence.objects
     return evidence.mean_among(rows, evidence.table[readout.name])
+
+
+def _within_limits(readout: Readout, evidence: Evidence, limits: list[Limit]) -> tuple[pd.Series | None, list[Limit]]:
+    """Its values from the slides that can give it, and the limits that keep others out, if it was measured at all."""
+    values, met = _values(readout, evidence), [limit for limit in limits if limit.holds_for(readout, evidence)]
+    if values is None or not met:
+        return values, []
+    return _values(readout, evidence.without([name for limit in met for name in limit.slides])), met
 
 
 def _fullest_stain(tables: dict[str, pd.DataFrame], name: str) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nephrolens.core.tiling import Box, grid
+from nephrolens.core.tiling import Box, grid, spread_squares
 
 RESAMPLED_TILE = 512
 OVERVIEW_SIZE = 2048
@@ -37,8 +37,7 @@ def patches(raster: Raster, centres: np.ndarray | None = None, count: int = PATC
     if whole.area <= count * PATCH**2:
         return [read(raster, whole)]
     if centres is None:
-        side = math.isqrt(count)
-        centres = (np.indices((side, side)).reshape(2, -1).T + 0.5) / side * whole.shape
+        return [read(raster, box) for box in spread_squares(whole.shape, math.isqrt(count), PATCH)]
     chosen = centres[:: math.ceil(len(centres) / count)]
     return [read(raster, Box.around((row, col), PATCH).clipped(whole)) for row, col in chosen]
 

@@ -23,7 +23,7 @@ class Limit:
         return self.concerns(readout) and bool(evidence.objects["slide"].isin(self.slides).any())
 
     def in_words(self, readouts: list[str]) -> str:
-        return f"Left out of {', '.join(readouts)}: {listed(self.slides, FEW)}. {self.reason}"
+        return f"Left out of {', '.join(dict.fromkeys(readouts))}: {listed(self.slides, FEW)}. {self.reason}"
 
 
 def limits_of(slides: pd.DataFrame | None) -> list[Limit]:
