@@ -115,6 +115,19 @@ def test_cut_objects_do_not_bias_the_mean():
     assert mean == pytest.approx(table["morphology_area"].mean(), rel=0.02)
 
 
+@pytest.mark.parametrize("slides", [None, pd.DataFrame({"width_um": 500.0, "height_um": 500.0}, ["a"])])
+def test_a_glomerulus_cut_by_the_first_corner_is_no_crop_and_no_choice_changes_a_weight(slides):
+    table = pd.DataFrame({"slide": "a", "class": ["glomerulus", "tubule", "tubule"], "label": [1, 1, 2]}).assign(
+        morphology_area=[3000.0, 500, 2000],
+        centroid_x_um=[25, 200, 450],
+        centroid_y_um=[30, 450, 200],
+        touches_border=[True, False, False],
+    )
+    rows = Dataset.of(table, slides).rows
+    assert rows["class"].tolist() == ["tubule"] * 2
+    pd.testing.assert_frame_equal(Dataset.of(table, slides, classes="tubule").rows, rows)
+
+
 def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path):
     name = "<script>alert(1)</script> $x^$"
     simulated(0, effect=2).replace("treated", name).to_csv(tmp_path / "a.csv", sep=";", decimal=",")

@@ -177,6 +177,13 @@ def test_a_slide_without_a_grade_is_told_why(notices):
     assert any(notice.startswith("a gets no grade, as the score needs f") for notice in notices)
 
 
+def test_the_two_kidneys_of_a_table_without_slides_are_graded_apart():
+    new = pd.DataFrame({"subject": "a", "group": ["sham", "uuo"], "f0": [9, 14], "f1": [9, 14]})
+    scores = nephrolens.score_apply(ROOT / "tests" / "data" / "format-1", new)
+    assert scores["slide"].tolist() == ["sham, a", "uuo, a"]
+    assert scores["score"].is_unique
+
+
 def test_mrmr_keeps_its_first_picks_when_there_are_too_many_pairs(monkeypatch):
     table = simulated(0, 4, 20, 50, effect=2)
     exact = nephrolens.rank(table).sort_values("rank_mrmr")

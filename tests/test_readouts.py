@@ -2,7 +2,6 @@
 
 import io
 import runpy
-from dataclasses import replace
 
 import numpy as np
 import openpyxl
@@ -151,13 +150,12 @@ def test_tubules_found_in_dab_give_no_read_outs(tmp_path, notices):
     assert any("interstitial_fraction: kidney. In DAB" in one for one in notices)
 
 
-def test_a_stored_table_is_pooled_by_animal(tmp_path):
-    table = glomeruli(slide=[*"abc"], subject=[*"mmn"])
-    evidence = replace(animals_of(as_in_sheet(Dataset.of(table))).evidence["all"], folder=tmp_path)
-    pd.DataFrame({"slide": [*"aabcz"], "grade": [1, 2, 6, 0, 9]}).to_parquet(tmp_path / "grades.parquet")
-    assert evidence.mean_of_rows(evidence.stored("grades.parquet"), "grade").tolist() == [3, 0]
-    assert evidence.mean_of_rows(pd.DataFrame({"subject": ["n"], "grade": [4]}), "grade").to_dict() == {1: 4}
-    assert evidence.mean_of_rows(evidence.stored("absent.parquet"), "grade") is None
+@pytest.mark.parametrize("subjects", ["abcd", "abab"])
+def test_slides_of_one_name_are_told_apart(subjects):
+    capsules = glomeruli(slide="PAS.svs", subject=[*subjects], group=[*"xxyy"]).assign(label=1)
+    tufts = capsules.assign(**{"class": "tuft"}, parent=1, morphology_area=[900.0, 1200, 1500, 1800])
+    ratios = readouts_of(pd.concat([capsules, tufts]))["tuft_to_capsule_ratio"]
+    assert ratios.tolist() == pytest.approx([0.3, 0.4, 0.5, 0.6])
 
 
 def test_summary_rows_and_spellings_make_no_animals(notices):

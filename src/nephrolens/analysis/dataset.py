@@ -27,6 +27,7 @@ SLIDE_COUNT, OBJECT_COUNT, FOUND_COLUMN = "slides", "objects", "found_outlines" 
 NAMES_LISTED = 40
 MAX_WEIGHT = 5.0
 MIN_CROP_FILL = 0.45
+CENTROID = {"centroid_x_um", "centroid_y_um"}
 _NOT_A_FEATURE = re.compile(
     r"(^|[\W_])(ids?|unnamed|label|parent|subject|group|slide|batch|section|centroid|bbox|position|location|coords?|mpp)($|[\W_\d])"
     r"|^(x|y|z|xm|ym|bx|by|row|col|column|n|no|nr|number|object|cell|animal|mouse|patient|age|sex|touches_border)([\W_]+(um|µm|px))?\W*$"
@@ -125,13 +126,15 @@ class Dataset:
         if table.empty and not (for_readouts and slides is not None):
             raise InputError("The table has no rows: measure some objects first.")
         as_read, table = table, table.reset_index(drop=True)
-        everyone = rows = _identified(table)
+        everyone = rows = _identified(table) if slides is not None else _told_apart(_identified(table), table)
         if slides is not None and len(bare := slides[~slides.index.isin(rows["slide"].unique())]):
             everyone = pd.concat([rows, _identified(bare.reset_index())], ignore_index=True)
         chosen = _features(table, targets, features, exclude, for_readouts)
         readouts = [name for name in chosen if name in READOUTS and for_readouts]
         chosen = [name for name in chosen if name not in readouts]
         data = cls(table, chosen, rows.assign(weight=1.0), everyone, slides, region=region or None, readouts=readouts)
+        if "touches_border" in table:  # on all rows, so that no choice of class or region changes a weight
+            data = replace(data, rows=rows.assign(weight=data._weights()))
         if classes:
             names = _among(as_names(classes), rows["class"], "class")
             readouts = [name for name in readouts if READOUTS[name].of_class in names]
@@ -141,8 +144,8 @@ class Dataset:
             data = data.keeping(data.column("region").isin(names), f"lie outside the region {region}")
         if "region" in table:
             data = data.keeping(data.column("region") != EXCLUDE, "lie in a region marked exclude")
-        if "touches_border" in table:
-            data = data._without_cut_objects()
+        weighted = "; the whole ones are weighted by their chance of being cut" * (set(table) >= CENTROID)
+        data = data.keeping(data.rows["weight"] > 0, f"are cut by the image border or an exclusion{weighted}")
         if everyone["subject"].isna().any():
             first = everyone[everyone["subject"].isna()].index[0]
             if slides is not None:
@@ -206,34 +209,27 @@ class Dataset:
         """Each object's area in µm², from whichever columns give it."""
         return areas_in(self.table)
 
-    def _without_cut_objects(self) -> Self:
-        """Large objects are cut more often, so each whole one is weighted by one over its chance of fitting."""
-        cut = self.column("touches_border").fillna(False).astype(bool) & (self.rows["class"] != "interstitium")
-        if not cut.any() or not {"centroid_x_um", "centroid_y_um"} <= set(self.table):
-            return self.keeping(~cut, "are cut by the image border or an exclusion")
-        rows, areas = self.rows, self.areas().iloc[self.rows.index]
-        x, y = self.column("centroid_x_um"), self.column("centroid_y_um")
+    def _weights(self) -> pd.Series:
+        """0 for a cut object. Large ones are cut more often, so a whole one gets one over its chance of fitting."""
+        table, rows = self.table, self.rows
+        is_object = rows["class"] != "interstitium"
+        cut = table["touches_border"].fillna(False).astype(bool) & is_object
+        if not cut.any() or not set(table) >= CENTROID:
+            return 1.0 - cut
+        areas = self.areas()
+        span = pd.Series(table.get("morphology_convex_perimeter", np.nan) / np.pi, rows.index)
+        span = span.fillna(2 * np.sqrt(areas / np.pi)).where(is_object)
+        chance, fill = pd.Series(1.0, rows.index), areas
+        for centres, side in ((table["centroid_x_um"], "width_um"), (table["centroid_y_um"], "height_um")):
+            first, last = (centres.groupby(rows["slide"]).transform(end) for end in ("min", "max"))
+            noted = rows["slide"].map(self.slides[side]) if self.slides is not None and side in self.slides else np.nan
+            known = pd.Series(noted, rows.index)
+            chance *= (1 - span / known.fillna(first + last)).clip(lower=0).fillna(1)
+            fill = fill / known.fillna(last.clip(lower=2 * centres))
         alone = rows.groupby(["slide", "class"])["weight"].transform("size") == 1
-        is_crop = alone & (areas >= MIN_CROP_FILL * 4 * x * y)  # the image was cut to the object, not the reverse
-        span = (
-            (self.table["morphology_convex_perimeter"].iloc[rows.index] / np.pi)
-            if "morphology_convex_perimeter" in self.table
-            else np.nan
-        )
-        span = pd.Series(span, rows.index).fillna(2 * np.sqrt(areas / np.pi)).where(rows["class"] != "interstitium")
-        chance = pd.Series(1.0, rows.index)
-        for centres, side in ((x, "width_um"), (y, "height_um")):
-            by_slide = centres.groupby(rows["slide"])
-            known = rows["slide"].map(self.slides[side]) if self.slides is not None and side in self.slides else np.nan
-            size = pd.Series(known, rows.index).fillna(by_slide.transform("max") + by_slide.transform("min"))
-            chance *= (1 - span / size).clip(lower=0).fillna(1)
-        weights = (1 / chance.clip(lower=1 / MAX_WEIGHT)).where(
-            ~is_crop & cut.groupby(rows["slide"]).transform("any"), 1.0
-        )
-        return replace(self, rows=rows.assign(weight=weights)).keeping(
-            ~cut | is_crop,
-            "are cut by the image border or an exclusion; the whole ones are weighted by their chance of being cut",
-        )
+        is_crop = alone & (fill >= MIN_CROP_FILL)  # the image was cut to the object, not the reverse
+        weights = (1 / chance.clip(lower=1 / MAX_WEIGHT)).where(cut.groupby(rows["slide"]).transform("any"), 1.0)
+        return weights.mask(cut, 0.0).mask(is_crop, 1.0)
 
 
 def _identified(table: pd.DataFrame) -> pd.DataFrame:
@@ -243,6 +239,21 @@ def _identified(table: pd.DataFrame) -> pd.DataFrame:
     )
     subjects = table["subject"] if "subject" in table else table.get("slide", pd.Series(table.index.astype(str)))
     return rows.assign(subject=subjects, slide=table.get("slide", subjects).fillna(subjects))
+
+
+def _told_apart(rows: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
+    """With one name for each slide, as a table may have a `1` or a `PAS.svs` for every subject and group."""
+
+    def named_by(slides: pd.Series, owners: pd.Series) -> pd.Series:
+        is_shared = owners.groupby(slides).transform("nunique") > 1
+        return slides.mask(is_shared, owners[is_shared].fillna("") + ", " + slides[is_shared])
+
+    rows = rows.assign(slide=named_by(rows["slide"], rows["subject"]))
+    if "group" in table and (  # or else the groups lie within slides
+        "slide" not in table or ("label" in table and rows.assign(label=table["label"]).duplicated().any())
+    ):
+        return rows.assign(slide=named_by(rows["slide"], table["group"]))
+    return rows
 
 
 def _among(wanted: Sequence[str], values: pd.Series | None, what: str) -> list[str]:

@@ -146,8 +146,7 @@ def scores_of(formula: Formula, source: Source) -> tuple[pd.DataFrame, pd.DataFr
     means = subject_means(replace(data, rows=data.rows.assign(image=data.rows["slide"])), ["image"])
     scores = formula.apply(means).join(means).rename_axis(["slide", "subject"]).reset_index()
     scores.insert(2, "objects", scores["slide"].map(data.rows["slide"].value_counts()))
-    everyone = [one.name for one in source.study.entries] if source.study else source.table.get("slide", [])
-    if lacking := [name for name in pd.unique(pd.Series(everyone)) if name not in scores["slide"].array]:
+    if lacking := [name for name in data.everyone["slide"].unique() if name not in scores["slide"].array]:
         notify(f"{listed(lacking, FEW)} has no whole {formula.object_class}, and so no grade.")
         scores = pd.concat([scores, pd.DataFrame({"slide": lacking, "objects": 0})], ignore_index=True)
     for (name, _), own in means[means.isna().any(axis=1)].iterrows():

@@ -64,10 +64,6 @@ class Evidence:
         """A column of the slides' summary, as numbers."""
         return self.slides[name].astype(float) if name in self.slides else None
 
-    def stored(self, name: str) -> pd.DataFrame | None:
-        """A Parquet file of the study."""
-        return pd.read_parquet(self.folder / name) if self.folder and (self.folder / name).is_file() else None
-
     @cached_property
     def cortical(self) -> pd.DataFrame:
         """The `objects` of the chosen region, or else those of the cortex, on each slide that is parted into zones."""
@@ -122,21 +118,6 @@ class Evidence:
         if parts is None or wholes is None:
             return None
         return _ratio(self.slides["animal"], parts.reindex(self.slides.index), wholes.reindex(self.slides.index))
-
-    def mean_of_rows(self, rows: pd.DataFrame | None, column: str) -> pd.Series | None:
-        """The mean of a column of another table, whose rows name their `slide`, or else their `subject`.
-
-        A subject that is in several groups needs its `group` too.
-        """
-        if rows is None or column not in rows:
-            return None
-        if "slide" in rows:
-            animals = rows["slide"].map(self.slides["animal"])
-        else:
-            keys = [name for name in ("subject", "group") if name in rows]
-            known = self.animals[keys].drop_duplicates(keep=False).reset_index(names="animal")
-            animals = rows[keys].merge(known, "left")["animal"].set_axis(rows.index)
-        return _ratio(animals, rows[column].astype(float), pd.Series(1.0, rows.index))
 
 
 def _ratio(animals: pd.Series, parts: pd.Series, wholes: pd.Series) -> pd.Series | None:
