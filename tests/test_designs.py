@@ -77,6 +77,19 @@ def test_a_paired_trend_is_adjusted():
     assert [trend.effect, trend.p] == pytest.approx([fit.params["Intercept"], fit.pvalues["Intercept"]])
 
 
+def test_each_stain_is_adjusted_for_its_own_batches():
+    rng, pas = np.random.default_rng(0), two_factors()[["subject", "genotype"]].assign(stain="pas")
+    pas, trichrome = (
+        one.assign(batch=rng.choice(["1", "2"], len(pas))) for one in (pas, pas.assign(stain="trichrome"))
+    )
+    for table, name in ((pas, "mesangial_index"), (trichrome, "collagen_area_fraction")):
+        table[name] = 0.2 + 0.1 * table["batch"].eq("2") + rng.normal(0, 0.01, len(table))
+    ours = nephrolens.compare(pd.concat([pas, trichrome]), "wt", by="genotype", covariates="batch").set_index("feature")
+    for table in (pas, trichrome):
+        fit = formulas.ols(f"{table.columns[-1]} ~ genotype + batch", table).fit()
+        assert ours.loc[table.columns[-1], "p"] == pytest.approx(fit.pvalues["genotype[T.wt]"])
+
+
 def test_a_level_is_one_however_it_is_typed():
     table = two_factors().assign(sex=list("mf") * 11)
     untidy = table.assign(sex=[*"MF", *table["sex"][2:]], genotype=["WT", *table["genotype"][1:]])

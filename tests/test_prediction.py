@@ -153,6 +153,13 @@ def test_arrangement_is_seen_by_neighbours_and_not_by_the_histogram(without_torc
     assert found["histogram"] < 0.7
 
 
+def test_an_outcome_is_read_as_it_was_typed():
+    sheet = pd.DataFrame({"subject": [*"abcdefghijkl"], "now": [1.4, 1.2] * 6, "then": 1.1})
+    assert outcome_of(sheet, "now", 0.3, "then", ()).truth.tolist() == [False, True] * 6
+    with pytest.raises(InputError, match="'>90' among its numbers"):
+        outcome_of(sheet.assign(egfr=[">90", *map(str, range(11))]), "now", 0.3, "then", ("egfr",))
+
+
 def test_the_silhouette_finds_the_number_of_patterns():
     assert len(Patterns.fit(arranged_cohort(0)[1], False).centres) == 5
 

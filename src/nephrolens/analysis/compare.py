@@ -72,7 +72,10 @@ def compare_groups(data: Dataset, design: Design, primary: Any = None) -> Compar
     animals = animals_of(data, [*design.factors, *design.covariates])
     named = _named(data, animals, primary)
     readouts = [name for name in animals.readouts if name in (*data.readouts, *named)]
-    strata = {(ALL, READOUT): animals.readouts[readouts]} if readouts else {}
+    strata = {
+        (stain, READOUT): animals.readouts[[name for name in readouts if animals.stains[name] == stain]]
+        for stain in dict.fromkeys(animals.stains[name] for name in readouts)
+    }
     for (stain, name), own in animals.means.groupby(level=["stain", "class"], sort=False) if data.features else ():
         strata[str(stain), str(name)] = own.droplevel(["stain", "class"])
     has_rule = design.within and not design.is_factorial and data.features
@@ -82,14 +85,11 @@ def compare_groups(data: Dataset, design: Design, primary: Any = None) -> Compar
         doubts = _confounders(data, design, contrast)
         confounders += [one.sentence for own in doubts.values() for one in own if one.sentence]
         for (stain, name), means in strata.items():
-            model = design.model(contrast, means)
+            model = design.model(contrast, means, stain)
             result = _described(model.tested(means.abs().max()), design, contrast, means, model)
             if name == READOUT:
-                models[number] = model
-                result["stain"] = result.index.map(animals.stains)
+                models.setdefault(number, []).append(model)
                 result["basis"] = result.index.map(animals.basis)
-            else:
-                result["stain"] = stain
             if design.within and (lone := _without_partner(design, contrast, means, model)):
                 sentence = f"Left out of {_in_words(contrast)}, for want of a partner: {', '.join(lone)}"
                 notes.setdefault(sentence, []).append(
@@ -101,12 +101,9 @@ def compare_groups(data: Dataset, design: Design, primary: Any = None) -> Compar
                     [[stain], [name], [contrast.group], each[0], data.features], names=[*CELL, "subject", "feature"]
                 )
                 per_subject.append(pd.DataFrame({key: values.ravel() for key, values in each[1].items()}, index))
-            result["confounded"] = [
-                any(_explains(one, feature) for one in doubts.get(own, ()))
-                for feature, own in zip(result.index, result["stain"], strict=True)
-            ]
+            result["confounded"] = [any(_explains(one, own) for one in doubts.get(stain, ())) for own in result.index]
             about = {"class": name, "term": contrast.term, "group": contrast.group, "control": contrast.control}
-            parts.append(result.assign(contrast=number, **about))
+            parts.append(result.assign(contrast=number, stain=stain, **about))
     if not any((part["n_control"] * part["n_group"]).any() for part in parts):
         raise InputError(f"{_why_nothing(data, design)}, so there is nothing to compare.")
     results = finished(pd.concat(parts).rename_axis("feature").reset_index(), named, models)

@@ -52,7 +52,7 @@ class Design:
     within
         The factors of which one subject has several levels.
     adjust
-        The `covariates` as numbers, for each group and subject.
+        For each stain, the `covariates` of its slides as numbers, for each group and subject.
     """
 
     factors: dict[str, list[str]]
@@ -60,7 +60,7 @@ class Design:
     within: list[str]
     stages: list[str]
     covariates: list[str]
-    adjust: pd.DataFrame
+    adjust: dict[str, pd.DataFrame]
 
     @property
     def groups(self) -> list[str]:
@@ -89,9 +89,9 @@ class Design:
                 weights *= self.cells[name].map({level: 1, own[0]: -1}).fillna(0) if level else 1 / len(own)
         return weights
 
-    def model(self, contrast: Contrast, means: pd.DataFrame) -> Model:
+    def model(self, contrast: Contrast, means: pd.DataFrame, stain: str) -> Model:
         """`means` has a row for each group and subject."""
-        model = (self._of_levels if contrast.levels else self._of_trend)(contrast, means)
+        model = (self._of_levels if contrast.levels else self._of_trend)(contrast, means, self.adjust[stain])
         everyone = np.full(len(model.design), True)
         if (
             len(model.design) > model.design.shape[1]
@@ -101,11 +101,11 @@ class Design:
             raise InputError("A covariate follows the groups so closely that it can't be adjusted for: leave it out.")
         return model
 
-    def _of_levels(self, contrast: Contrast, means: pd.DataFrame) -> Model:
+    def _of_levels(self, contrast: Contrast, means: pd.DataFrame, covariates: pd.DataFrame) -> Model:
         means = means[
             self.weights(contrast, self.within if self.is_factorial else None)[_groups_of(means)].to_numpy() != 0
         ]
-        cells, covariates = self.cells.loc[_groups_of(means)].set_axis(means.index), self.adjust.loc[means.index]
+        cells, covariates = self.cells.loc[_groups_of(means)].set_axis(means.index), covariates.loc[means.index]
         levels = dict(zip(self.factors, contrast.levels, strict=True))
         if not self.within and not self.is_factorial:
             x = (cells.iloc[:, 0] == contrast.group).to_numpy(float)
@@ -141,10 +141,10 @@ class Design:
         adjust = covariates if is_difference else _centred(covariates)
         return Model(means, np.column_stack([tested, *columns.values(), adjust]), len(columns) + 1)
 
-    def _of_trend(self, _contrast: Contrast, means: pd.DataFrame) -> Model:
+    def _of_trend(self, _contrast: Contrast, means: pd.DataFrame, covariates: pd.DataFrame) -> Model:
         means = means[_groups_of(means).isin(self.stages)]
         stage = pd.Series([self.stages.index(name) for name in _groups_of(means)], means.index, float)
-        covariates = self.adjust.loc[means.index]
+        covariates = covariates.loc[means.index]
         if not self.within:
             return Model(means, np.column_stack([stage, np.ones(len(stage)), _centred(covariates)]), 2)
         slopes = _slopes(means, stage).dropna(how="all")
@@ -254,7 +254,7 @@ def design_of(
         raise InputError(f"No subject is {empty[0]}, and two factors need every combination: compare by one column.")
     levels = labels.loc[data.everyone.index].groupby(data.everyone["subject"], sort=False).nunique()
     within = _paired_in(levels > 1, design)
-    return data, Design(factors, cells, within, stages, list(covariates), _covariate_table(data, covariates))
+    return data, Design(factors, cells, within, stages, list(covariates), _covariate_tables(data, covariates))
 
 
 def _paired_in(varies: pd.DataFrame, design: str | None) -> list[str]:
@@ -274,8 +274,18 @@ def _paired_in(varies: pd.DataFrame, design: str | None) -> list[str]:
     return list(varies.columns[varies.any()])
 
 
-def _covariate_table(data: Dataset, names: Sequence[str]) -> pd.DataFrame:
-    """Numbers for each group and subject: the mean of a numeric covariate, and indicators of any other."""
+def check_covariate(values: pd.Series) -> None:
+    """One slip makes a column of numbers text, and each number would then be a category."""
+    levels = pd.Series(values.dropna().unique())
+    is_number = levels.str.fullmatch(r"[-+]?\d*[.,]?\d+")
+    if values.name != "batch" and 0.5 < is_number.mean() < 1:
+        raise InputError(f"Column '{values.name}' holds '{levels[~is_number].iloc[0]}' among its numbers: correct it.")
+    if len(levels) > MAX_GROUPS:
+        raise InputError(f"The covariate {values.name} holds {len(levels)} different words: give it as numbers.")
+
+
+def _covariate_tables(data: Dataset, names: Sequence[str]) -> dict[str, pd.DataFrame]:
+    """The mean of a numeric covariate and indicators of any other, by stain, as each has batches of its own."""
     everyone, columns = data.everyone, [pd.DataFrame(index=data.everyone.index)]
     for name in names:
         values = data.of_everyone(name)
@@ -284,11 +294,11 @@ def _covariate_table(data: Dataset, names: Sequence[str]) -> pd.DataFrame:
             subjects = listed(everyone["subject"][missing].unique(), FEW)
             raise InputError(f"Subject {subjects} has no {name}: fill it in, or leave out that covariate.")
         if not is_numeric:
-            levels = pd.Series((values := labels_of(values)).unique())
-            is_number = levels.str.fullmatch(r"[-+]?\d*[.,]?\d+")
-            if name != "batch" and 0.5 < is_number.mean() < 1:
-                raise InputError(f"Column '{name}' holds '{levels[~is_number].iloc[0]}' among its numbers: correct it.")
-            if len(levels) > MAX_GROUPS:
-                raise InputError(f"The covariate {name} holds {len(levels)} different words: give it as numbers.")
+            check_covariate(values := labels_of(values).rename(name))
         columns.append(values.to_frame() if is_numeric else pd.get_dummies(values, name, drop_first=True))
-    return pd.concat(columns, axis=1).astype(float).groupby([everyone["group"], everyone["subject"]]).mean()
+    numbers, keys = pd.concat(columns, axis=1).astype(float), [everyone["group"], everyone["subject"]]
+    pooled = numbers.groupby(keys).mean()
+    return {
+        str(stain): own.groupby(keys).mean().reindex(pooled.index).fillna(pooled)
+        for stain, own in numbers.groupby(everyone["stain"])
+    } | {ALL: pooled}

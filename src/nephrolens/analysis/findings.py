@@ -19,10 +19,10 @@ RESULT_COLUMNS = [
 ]
 
 
-def finished(results: pd.DataFrame, named: list[str], models: dict[int, Model]) -> pd.DataFrame:
+def finished(results: pd.DataFrame, named: list[str], models: dict[int, list[Model]]) -> pd.DataFrame:
     """Adjust the p-values, say why any is missing, and put the primary family first, each the surest first.
 
-    `models` are the read-outs', under the numbers in the column `contrast`.
+    `models` are the read-outs' of each stain, under the numbers in the column `contrast`.
     """
     results = _meaningful(results.reindex(columns=[*RESULT_COLUMNS, "contrast", "error", "spread"]))
     fewest, is_readout = results[["n_control", "n_group"]].min(axis=1), results["class"] == READOUT
@@ -79,14 +79,15 @@ def _meaningful(results: pd.DataFrame) -> pd.DataFrame:
     return results.assign(family=titles.mask(is_readout, READOUT_FAMILY))[(in_stain | ~anywhere) & np.array(meant)]
 
 
-def _among_readouts(family: pd.DataFrame, models: dict[int, Model]) -> tuple[pd.Series, float]:
+def _among_readouts(family: pd.DataFrame, models: dict[int, list[Model]]) -> tuple[pd.Series, float]:
     contrasts = []
-    for number, model in models.items():
+    for number, own in models.items():
         if len(rows := family[family["contrast"] == number]):
             counts = rows[["n_control", "n_group"]].astype(int)
-            is_welch = model.unequal_variances
+            is_welch = own[0].unequal_variances
             freedom = counts.sum(axis=1).max() - 2 if is_welch else rows["df"].max()
             sizes = list(counts.itertuples(index=False, name=None)) if is_welch else []
-            contrasts.append((rows["p"], Tests(model.correlations(list(rows["feature"])), int(freedom), sizes)))
+            correlations = subject_tests.correlations(own, list(rows["feature"]))
+            contrasts.append((rows["p"], Tests(correlations, int(freedom), sizes)))
     adjusted, needed = step_down(contrasts)
     return adjusted[family.index], needed

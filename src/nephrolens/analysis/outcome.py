@@ -10,6 +10,7 @@ from sklearn.ensemble import RandomForestClassifier
 from nephrolens._utils.progress import notify, prefixed, report
 from nephrolens.analysis import validation
 from nephrolens.analysis.dataset import column_named
+from nephrolens.analysis.design import check_covariate
 from nephrolens.analysis.labels import labels_of
 from nephrolens.analysis.patterns import Patterns, neighbours, subject_features
 from nephrolens.core.errors import InputError
@@ -69,7 +70,8 @@ def outcome_of(
     if others:
         if not all(pd.api.types.is_numeric_dtype(subjects[name]) for name in (column, *others)):
             raise InputError(f"A change from '{others[0]}' to '{column}' needs numbers in both columns.")
-        values, cutoff, column = values - subjects[others[0]], cutoff or 0, f"{column} − {others[0]}"
+        values = (values - subjects[others[0]]).round(10)  # or a rise from 1.1 to 1.4 is below 0.3
+        cutoff, column = cutoff or 0, f"{column} − {others[0]}"
     labels = labels_of(values, cutoff)
     if labels.nunique() > 2:
         raise InputError(
@@ -77,6 +79,8 @@ def outcome_of(
         )
     validation.require_subjects(labels, labels.index.to_series(), MIN_SUBJECTS, "outcomes")
     event = labels.max()  # "below 60", "yes" or 1
+    for name in texts.columns.intersection(names):
+        check_covariate(subjects[name])
     numbers = pd.get_dummies(subjects[names], drop_first=True).astype(float) if names else subjects[[]]
     return Outcome(column, event, labels == event, numbers.add_prefix("clinical_"))
 

@@ -45,14 +45,13 @@ class Model:
         x = _beyond(design[:, 1:], design[:, 0])
         return x if x @ x > NOISE * (design[:, 0] @ design[:, 0]) else None
 
-    def correlations(self, names: list[str]) -> np.ndarray:
-        """Between some features that vary, were there no effect."""
+    def residuals(self) -> pd.DataFrame:
+        """Were there no effect."""
         values = self.values.to_numpy(float)
         residuals = np.zeros(values.shape)
         for known, columns in self._alike():
             residuals[np.ix_(known, columns)] = _beyond(self.design[known, 1:], values[known][:, columns])
-        directions = _scaled(residuals[:, self.values.columns.get_indexer(pd.Index(names))])
-        return directions.T @ directions
+        return pd.DataFrame(residuals, self.values.index, self.values.columns)
 
     def _alike(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each set of subjects with a value, and the features that have that set."""
@@ -60,6 +59,12 @@ class Model:
             return []
         sets, which = np.unique(self.values.notna().to_numpy(), axis=1, return_inverse=True)
         return [(known, which == n) for n, known in enumerate(sets.T) if known.any()]
+
+
+def correlations(models: list[Model], names: list[str]) -> np.ndarray:
+    """Between some features that vary, were there no effect."""
+    directions = _scaled(pd.concat([one.residuals() for one in models], axis=1)[names].fillna(0).to_numpy())
+    return directions.T @ directions
 
 
 def _scaled(columns: np.ndarray) -> np.ndarray:
