@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from helpers import write_tiff
 from PIL import Image
-from studies import reject
+from studies import reject, small_sheet
 
 import nephrolens
 from nephrolens import InputError
@@ -148,3 +148,12 @@ def test_a_run_says_once_what_holds_for_many_slides(cohort, tmp_path, notices):
     assert str(error.value).endswith("The same goes for lost1, lost2, lost3, lost4, lost5 and 2 more.")
     assert "The outlines beside 2 slides, such as control0.geojson, are not used" in " ".join(notices)
     assert "at the coarsest: 0.6 µm, that of control1" in " ".join(notices)
+
+
+def test_a_column_of_the_sheet_never_passes_for_one_that_is_measured(tmp_path):
+    typed = {"sclerosed": [3, 5], "reviewed": ["yes", "no"], "rejected": ["no", "yes"], "sclerosis_score": [1, 2]}
+    study = nephrolens.run(small_sheet(tmp_path, **typed), tmp_path / "study", features="morphology", stain="pas")
+    kept = study.table().groupby("slide").first()
+    assert not set(typed) & set(kept)
+    assert {name: kept[f"sheet_{name}"].tolist() for name in typed} == typed
+    assert study.summary()["rejected"].tolist() == [0, 0]

@@ -1,16 +1,38 @@
 """A study's one table, from those of its slides."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 import pyarrow.parquet as pq
 
-from nephrolens._utils.progress import report
+from nephrolens._utils.progress import notify, report
 from nephrolens.cohort.folder import TABLE
+from nephrolens.cohort.ratings import KINDS
 from nephrolens.cohort.study import Study
 from nephrolens.core.errors import InputError
+from nephrolens.core.structures import ATTRIBUTES, TAG
+from nephrolens.features.sets import family_of
 from nephrolens.features.table import LEADING_COLUMNS
 from nephrolens.io.tables import ROWS_AT_ONCE
+
+
+def with_sheet_columns_apart(study: Study) -> Study:
+    """A column of the sheet's, such as `sclerosed` or `rejected`, must not pass for the study's own of that name."""
+    ours = {*ATTRIBUTES, "parent_class", "problem", *(f"{kind.stem}_score" for kind in KINDS)}
+    ours.update(*(outcome.value.get("summary", ()) for outcome in study.outcomes.values()))
+    renamed = {
+        name: f"sheet_{name}"
+        for name in study.entries[0].about
+        if name in ours or name.startswith(TAG) or family_of(name)
+    }
+    for name, new in renamed.items():
+        notify(f"The study has its own `{name}`, so the sheet's column is called `{new}`.")
+    entries = [
+        replace(one, about={renamed.get(name, name): value for name, value in one.about.items()})
+        for one in study.entries
+    ]
+    return replace(study, entries=entries)
 
 
 def pooled(study: Study) -> Iterator[pd.DataFrame]:

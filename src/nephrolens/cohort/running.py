@@ -13,7 +13,7 @@ from nephrolens._utils.progress import mention, merged, notify, recording, repor
 from nephrolens.cohort import dispatch, settling
 from nephrolens.cohort.dispatch import ClusterLost, Step, attempt
 from nephrolens.cohort.folder import OUTLINES, SLIDES
-from nephrolens.cohort.pooling import pooled
+from nephrolens.cohort.pooling import pooled, with_sheet_columns_apart
 from nephrolens.cohort.sheet import Entry
 from nephrolens.cohort.study import ANIMALS, COMPARISON, PENDING, POOLED, RESULTS, SUMMARY, Outcome, Study
 from nephrolens.core.errors import InputError
@@ -207,6 +207,7 @@ def _published(study: Study, outcomes: dict[str, Outcome], earlier: Study | None
     if any(one.name in problems and (one.name in names or one.folder in folders) for one in study.entries):
         consequence = "the study keeps its earlier results until they are mended, or taken out of the sheet"
         raise SlidesFailed(problems, len(study.entries), consequence)
+    study = with_sheet_columns_apart(study)
     with scratch_folder(study.path) as scratch:
         write_table(scratch / POOLED, pooled(study))
         with replacing(study.path) as others:
