@@ -225,3 +225,11 @@ def test_a_link_to_an_unplugged_slide_does_not_drop_it_from_a_folders_study(shee
     (folder / "b.tif").unlink()
     assert set(nephrolens.run(folder, out).table()["slide"]) == {"a"}
     assert any("such as b, are no longer in the sheet" in notice for notice in notices)
+
+
+def test_a_study_takes_its_corrections_and_notes_to_a_new_folder(sheet):
+    old = nephrolens.run(sheet, sheet.parent / "old", **QUICK)
+    reject_a_tubule(old.path, "a")
+    old.remember("explore", {"pinned": 1})
+    new = nephrolens.run(old.path, sheet.parent / "new")
+    assert (new.summary()["rejected"].tolist(), new.recall("explore")) == ([1, 0], {"pinned": 1})

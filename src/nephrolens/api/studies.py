@@ -13,6 +13,7 @@ from nephrolens.analysis.labels import labels_of
 from nephrolens.api.comparing import comparison_of, remember_shown
 from nephrolens.api.reporting import write_comparison, write_description
 from nephrolens.api.sources import Source
+from nephrolens.cohort.adopting import copy_work
 from nephrolens.cohort.planning import plan
 from nephrolens.cohort.running import check_slides, holding, run_study
 from nephrolens.cohort.sheet import Entry, SheetLike, read_sheet, with_common_mpp
@@ -88,9 +89,9 @@ def run(
     """Measure every slide of a sheet or folder into the study `out`, and write its report.
 
     Only what is unfinished or has changed is done again. Given a study in place of a sheet, it goes on with that
-    study's slides. A study keeps its earlier choices, less those that are given anew, unless it is to go back to the
-    `defaults`. If slides fail, the others finish and an error then names them. `control`, `design`, `by`,
-    `covariates`, `primary` and `order` are those of `compare`.
+    study's slides, in a copy if `out` is new. A study keeps its earlier choices, less those that are given anew, unless
+    it is to go back to the `defaults`. If slides fail, the others finish and an error then names them. `control`,
+    `design`, `by`, `covariates`, `primary` and `order` are those of `compare`.
     """
     arguments = dict(locals())
     source = Path(sheet) if isinstance(sheet, str | Path) and Study.is_at(sheet) else None
@@ -103,6 +104,8 @@ def run(
     with holding(Path(out), sheet):
         home = source or (out if Study.is_at(out) else None)
         earlier = Study.open(home, with_unfinished=True) if home else None
+        if earlier and not Study.is_at(out):
+            copy_work(earlier, Path(out))
         kept = None if defaults else earlier
         chosen = settings_among(arguments, kept.settings if kept else None)
         entries = _with_earlier_pixel_sizes(entries or (earlier.entries if earlier else []), kept)

@@ -1,12 +1,15 @@
-"""Bringing into a study what was done on its slides, one by one, before it existed."""
+"""Bringing into a study what was done on its slides before it existed: one by one, or in another study."""
 
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 from nephrolens._utils.progress import merged, notify, report
-from nephrolens.cohort.folder import CORRECTIONS, REGIONS, SLIDE, SlideFolder, recall
+from nephrolens.cohort.folder import CORRECTIONS, REGIONS, SLIDE, SLIDES, SlideFolder, recall
 from nephrolens.cohort.planning import copy_drawn
+from nephrolens.cohort.ratings import SCORING
 from nephrolens.cohort.sheet import Entry
-from nephrolens.cohort.study import Study
+from nephrolens.cohort.study import MANIFEST, PENDING, Study
 from nephrolens.pipeline.stages import MEASURE, OPEN
 
 
@@ -42,3 +45,14 @@ def adopt_corrections(study: Study, earlier: dict[str, SlideFolder]) -> None:
             said += [(entry.name, f"{entry.name} brings its earlier {what} along.") for what in brought]
     for sentence in merged(said):
         notify(sentence)
+
+
+def copy_work(study: Study, out: Path) -> None:
+    """Begin a new study with another's corrections, blind scores, notes and finished stages."""
+    for name in (SLIDES, SCORING):
+        if (study.path / name).is_dir():
+            shutil.copytree(study.path / name, out / name, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    for note in study.path.glob("[!.]*.json"):
+        if note.name not in (MANIFEST, PENDING) and not (out / note.name).exists():
+            shutil.copyfile(note, out / note.name)
+    notify(f"{out.name} begins as a copy of {study.path.name}. What you do in one from now on is not in the other.")
