@@ -177,7 +177,8 @@ def test_merged_objects_are_separated_and_torn_ones_are_not(tmp_path, notices):
 )
 def test_imagescope_classes_in_the_regions_text(tmp_path, layer, texts, how, classes):
     drawn = "".join(
-        f'<Region Text="{text}"><Vertices>{vertices("Vertex", OUTER)}</Vertices></Region>' for text in texts
+        f'<Region Text="{text}"><Vertices>{vertices("Vertex", np.add(OUTER, n))}</Vertices></Region>'
+        for n, text in enumerate(texts)
     )
     assert read(tmp_path, "a.xml", LAYER.format(layer, drawn), **how).objects["class"].tolist() == classes
 
@@ -277,3 +278,10 @@ def test_other_programs_files():
         assert read_structures(path, Slide.blank(natural_shape([path], None)[0], ""), Importing(outline_scale=1)), path
     with pytest.raises(InputError, match="geojson"):
         read_structures(next((DATA / "formats").rglob("*.ndpa")), BLANK)
+
+
+def test_an_outline_that_was_added_twice_counts_once(tmp_path, notices):
+    tuft = FEATURE | {"properties": {"classification": "tuft"}}
+    found = read(tmp_path, "a.geojson", json.dumps([FEATURE, tuft, FEATURE]))
+    assert found.objects["class"].tolist() == ["glomerulus", "tuft"]
+    assert "left out 1 outline" in notices[0]

@@ -12,6 +12,7 @@ import shapely
 from numpy.typing import ArrayLike
 
 from nephrolens._utils.progress import notify, report
+from nephrolens._utils.words import number_of
 from nephrolens.core.classes import KNOWN_CLASSES, REGION_NAMES, SEARCHED, TRAINING_REGION, canonical
 from nephrolens.core.contours import BATCH, repaired
 from nephrolens.core.errors import InputError, check_positive
@@ -207,6 +208,16 @@ class Drawing:
             for packed, row in zip(self._packed, self._rows, strict=True)
             if row.get("role") == "detection" or (row["class"] in ("nucleus", SEARCHED) and row["role"] != "cell")
         )
+
+    def without_copies(self, source: str) -> Self:
+        """With each outline once. Importing twice in QuPath, or adding twice in ImageJ, lays a copy on it unseen."""
+        firsts: dict[tuple[bytes, str, object], dict[str, Any]] = {}
+        for packed, row in zip(self._packed, self._rows, strict=True):
+            firsts.setdefault((packed, row["class"], row.get("label")), row)
+        if not (copies := len(self._rows) - len(firsts)):
+            return self
+        notify(f"{source}: left out {number_of(copies, 'outline')} that another of its class repeats exactly.")
+        return self._with((packed, row) for (packed, *_), row in firsts.items())
 
     def separated(self, source: str, regions: Collection[str]) -> Self:
         """With each of the objects that were merged into one outline by itself. What has a label is one object."""

@@ -99,6 +99,7 @@ def _from_drawing(
         drawing = drawing.by_layers({source.lower() for sources in class_map.values() for source in sources})
     if canonical(how.class_name or "") == "nucleus":
         drawing = drawing.without_hosts()
+    drawing = drawing.without_copies(path.name)
     with reading(path, "outlines"):
         if not how.instances and canonical(how.class_name or "") not in SPREAD_OUT:
             drawing = drawing.separated(path.name, regions)
