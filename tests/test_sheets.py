@@ -11,6 +11,7 @@ import nephrolens
 from nephrolens import InputError, Settings
 from nephrolens.cohort.sheet import read_sheet
 from nephrolens.io import spreadsheets
+from nephrolens.io.outputs import replacing
 from nephrolens.io.settings import read_settings, write_settings
 from nephrolens.io.tables import read_table, write_table
 
@@ -195,3 +196,49 @@ def test_settings_survive_a_file_and_a_later_format_is_refused(tmp_path):
     path.write_text('{"format": 2}')
     with pytest.raises(InputError, match="newer"):
         read_settings(path)
+
+
+def test_a_group_called_sd_is_no_row_of_totals(tmp_path):
+    (tmp_path / "a.csv").write_text("subject,group,x\n1,HFD,3\n2,HFD,4\n3,SD,1\n4,SD,2\nMean,,2.5\nSD,,1.3\n")
+    assert read_table(tmp_path / "a.csv", ["group"])["subject"].tolist() == list("1234")
+
+
+def test_what_excel_and_r_write_for_nothing_is_nothing(sheet):
+    (typed,) = sheet("slide,subject,group,batch,structures,stain\na.tif,#N/A,ND,n/a,NA,NA")
+    assert [typed] == sheet("slide,subject,group,batch,structures,stain\na.tif,,ND,,,")
+    assert typed.about["group"] == "ND"
+
+
+def test_a_hidden_tab_is_not_read_and_a_second_one_is_named(tmp_path, notices):
+    book = openpyxl.Workbook()
+    for title in ("old", "final", "spare"):
+        for row in [["slide", "group"], ["a.tif", title]]:
+            (book[title] if title in book else book.create_sheet(title)).append(row)
+    book["old"].sheet_state = "hidden"
+    book.save(tmp_path / "sheet.xlsx")
+    assert read_sheet(tmp_path / "sheet.xlsx")[0].about["group"] == "final"
+    assert notices == ["Only the tab final of sheet.xlsx is read, and not spare."]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_an_accent_late_in_a_large_file(tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr(spreadsheets, "TYPED_BY_PEOPLE_BYTES", 50)
+    (tmp_path / "a.csv").write_text("group,x\n" + "sham,1\n" * 20 + "Übel,2\n", encoding)
+    assert read_table(tmp_path / "a.csv", ["group"])["group"].tolist() == ["sham"] * 20 + ["Übel"]
+
+
+def test_a_folders_slides_are_in_order_and_find_their_outlines_however_named(tmp_path, notices):
+    for name in ("m10.svs", "m10.svs.geojson", "m2.svs", "M2.xml", "m1.ome.tif", "m1.ome.tif_mask.png", "m3.xml"):
+        (tmp_path / name).touch()
+    found = [(one.name, one.files["structures"].name) for one in read_sheet(tmp_path)]
+    assert found == [("m1", "m1.ome.tif_mask.png"), ("m2", "M2.xml"), ("m10", "m10.svs.geojson")]
+    assert "from m3.xml:" in notices[0]
+
+
+@pytest.mark.parametrize("out", [".", "findings"])
+def test_the_figures_of_a_report_are_no_slides(tmp_path, out):
+    (tmp_path / "a.tif").touch()
+    with replacing(tmp_path / out) as results:
+        for name in ("report.html", "figure.tif"):
+            (results / name).touch()
+    assert [one.name for one in read_sheet(tmp_path)] == ["a"]

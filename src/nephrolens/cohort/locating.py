@@ -8,13 +8,14 @@ from pathlib import Path, PureWindowsPath
 import pandas as pd
 
 from nephrolens._utils.progress import notify
+from nephrolens._utils.words import FEW, listed
 from nephrolens.core.errors import InputError
 from nephrolens.io import outlines, slides
 from nephrolens.io.identity import is_present
+from nephrolens.io.outputs import REPORT, written_in
 
 _LABEL_FOLDERS = ("masks", "labels", "annotations", "outlines", "structures")
 _LABEL_ENDING = re.compile(r"[ _.-](masks?|labels?|classes|annotations?|outlines|structures)$", re.IGNORECASE)
-_STUDY_FOLDERS = ("slides", "figures", "patterns", "score")
 _SAVED_BESIDE = (".xml", ".geojson", ".annotations")
 
 
@@ -22,15 +23,14 @@ def sheet_of_folder(folder: Path) -> pd.DataFrame:
     """Every image, with the outlines that share its name. A subfolder is a group, and one within that a subject."""
     files = slides.without_parts(
         path
-        for path in sorted(folder.rglob("*"))
+        for path in sorted(folder.rglob("*"), key=_as_people_count)
         if (_is_file_or_slide(path) or _leads_nowhere(path))
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     )
-    companions: list[Path] = []
-    for study in (path.parent for path in files if path.name == "study.json"):
-        companions += [study] if study != folder else [study / name for name in _STUDY_FOLDERS]
+    results = {path.parent for path in files if path.name == "study.json"}
+    results.update(*(written_in(path.parent) for path in files if path.name == REPORT))
     images = []
-    drawn: dict[tuple[tuple[str, ...], str], str] = {}
+    drawn: dict[tuple[tuple[str, ...], str], list[str]] = {}
     for path in files:
         *folders, _ = path.relative_to(folder).parts
         name, suffix = slides.slide_name(path), path.suffix.lower()
@@ -40,12 +40,12 @@ def sheet_of_folder(folder: Path) -> pd.DataFrame:
             or {*map(str.lower, folders)} & {*_LABEL_FOLDERS}
         )
         place = tuple(one for one in folders if one.lower() not in (*_LABEL_FOLDERS, "images", "slides"))
-        if any(path.is_relative_to(one) for one in companions):
+        if not results.isdisjoint([path, *path.parents]):
             continue
         if not is_labels:
-            images.append((path, place, name))
+            images.append((path, place, name.casefold()))
         elif suffix in outlines.READABLE:
-            drawn.setdefault((place, _LABEL_ENDING.sub("", name)), path.relative_to(folder).as_posix())
+            drawn.setdefault((place, _outlined_name(name)), []).append(path.relative_to(folder).as_posix())
     if not images:
         raise InputError(
             f"There are no images in {folder}: choose a folder with {', '.join(slides.SUFFIXES[:9])} files."
@@ -53,12 +53,29 @@ def sheet_of_folder(folder: Path) -> pd.DataFrame:
     rows = [
         {
             "slide": path.relative_to(folder).as_posix(),
-            "structures": drawn.get((place, name)),
+            "structures": drawn.get((place, name), [None])[0],
             **dict(zip(("group", "subject"), place, strict=False)),
         }
         for path, place, name in images
     ]
+    used = {row["structures"] for row in rows}
+    if unused := [file for own in drawn.values() for file in own if file not in used]:
+        notify(
+            f"No slide takes its outlines from {listed(unused, FEW)}: if one should, name the file in a sheet's "
+            "`structures` column."
+        )
     return pd.DataFrame(rows).dropna(axis=1, how="all")
+
+
+def _as_people_count(path: Path) -> tuple[list[list[str | int]], Path]:
+    """So that m2 comes before m10."""
+    return [[int(run) if run.isdecimal() else run for run in re.split(r"(\d+)", part)] for part in path.parts], path
+
+
+def _outlined_name(name: str) -> str:
+    """The slide that outlines are named after. QuPath's scripts leave its extension in, as in `a.svs.geojson`."""
+    bare = Path(_LABEL_ENDING.sub("", name))
+    return (slides.slide_name(bare) if slides.is_slide(bare) else bare.name).casefold()
 
 
 def _is_file_or_slide(path: Path) -> bool:

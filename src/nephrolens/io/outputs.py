@@ -52,6 +52,11 @@ def replacing(folder: Path, *superseded: str) -> Iterator[Path]:
         _save(folder, ledger | new)
 
 
+def written_in(folder: Path) -> list[Path]:
+    """The files of a folder that are our results."""
+    return [folder / name for name in _ledger(folder)]
+
+
 def _check_ours(folder: Path, names: Collection[str], ledger: dict[str, list[str | None]]) -> None:
     for name in names:
         if (folder / name).exists() and content_of(folder / name) not in ledger.get(name, []):

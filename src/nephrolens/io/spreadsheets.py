@@ -3,8 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from nephrolens._utils.progress import notify
+from nephrolens._utils.words import FEW, listed
 from nephrolens.core.errors import InputError
 from nephrolens.io.headings import has_columns, key, missing_columns
 from nephrolens.io.table_cells import MISSING, TEXT_COLUMNS
@@ -47,9 +48,11 @@ def _is_units(row: list[str], names: list[str], below: Rows) -> bool:
     return bool(below and words) and 2 * len(numeric) > len(words) and not is_named and not is_filled
 
 
-def _is_summary(row: list[str]) -> bool:
-    words = _words_in(row)
-    return len(words) == 1 and bool(_SUMMARY.fullmatch(row[words[0]]))
+def _is_summary(row: list[str], body: Iterable[list[str]]) -> bool:
+    """A word that other rows share is a label: `SD` is also a standard diet, and a strain of rats."""
+    if len(words := _words_in(row)) != 1 or not _SUMMARY.fullmatch(word := row[words[0]]):
+        return False
+    return sum(one[words[0]] == word for one in body) == 1
 
 
 def _table_below(rows: Rows, header: int, name: str, hidden: int = 0) -> pd.DataFrame:
@@ -67,7 +70,7 @@ def _table_below(rows: Rows, header: int, name: str, hidden: int = 0) -> pd.Data
     if top and _is_units(top[0], names, top[1:]):
         notify(f"Row {min(body)} of {name} is taken to give the units, and left out.")
         del body[min(body)]
-    while len(body) > 1 and _is_summary(body[last := next(reversed(body))]):
+    while len(body) > 1 and _is_summary(body[last := next(reversed(body))], body.values()):
         notify(f"Row {last} of {name} sums up the others, and is left out.")
         del body[last]
     return pd.DataFrame(list(body.values()), pd.Index(list(body), name=ROW_NUMBER), names, dtype="str")
@@ -79,12 +82,13 @@ def read_text(path: Path, required: Sequence[str]) -> tuple[pd.DataFrame, str]:
 
     with path.open("rb") as file:
         start = file.read(TYPED_BY_PEOPLE_BYTES + 1)
+        is_whole = len(start) <= TYPED_BY_PEOPLE_BYTES
+        if not is_whole:  # the first accent shows the encoding, however late it comes
+            file.seek(len(start := start[: start.rfind(b"\n")]))
+            start += b"\n" + next(filterfalse(bytes.isascii, file), b"") if start.isascii() else b""
     if not start:
         raise InputError(f"{path.name} is empty: save it again.")
-    is_whole = len(start) <= TYPED_BY_PEOPLE_BYTES
-    decoded = UnicodeDammit(
-        start if is_whole else start[: start.rfind(b"\n")], user_encodings=["utf-8", "windows-1252"]
-    )
+    decoded = UnicodeDammit(start, user_encodings=["utf-8", "windows-1252"])
     if not (text := decoded.unicode_markup or "") or decoded.contains_replacement_characters:
         raise InputError(f"{path.name} is not text that can be read: save it as 'CSV UTF-8' or as xlsx.")
 
@@ -136,25 +140,32 @@ def _fill_merged(rows: Rows, ranges: Any) -> None:
                 row[column] = first[column]
 
 
+def _rows_of(tab: Any, most: int | None = None) -> Rows:
+    tab.reset_dimensions()  # some programs state a wrong size
+    return [[_shown(cell) for cell in row] for row in islice(tab.iter_rows(), most)]
+
+
 def read_workbook(path: Path, required: Sequence[str]) -> pd.DataFrame:
-    """The table of the first sheet that has the columns."""
+    """The table of the first tab that has the columns, and isn't hidden."""
     import openpyxl
 
-    sheets: dict[str, Rows] = {}
     with path.open("rb") as file:
-        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True):
-            sheet.reset_dimensions()  # some programs state a wrong size
-            sheets[sheet.title] = [[_shown(cell) for cell in row] for row in sheet.iter_rows()]
-            if _header_row(sheets[sheet.title], required, loosely=False) is not None:
-                break
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        tops = {tab.title: _rows_of(tab, MAX_TITLE_ROWS) for tab in book if tab.sheet_state == "visible"}
         for loosely in (False, True):
-            for title, rows in sheets.items():
-                if (header := _header_row(rows, required, loosely)) is None:
-                    continue
-                if path.stat().st_size <= TYPED_BY_PEOPLE_BYTES:  # only the slower way of loading shows merged cells
-                    _fill_merged(rows, openpyxl.load_workbook(file)[title].merged_cells.ranges)
-                while rows[header + 1 :] and has_columns(rows[header + 1], required, loosely) and required:
-                    header += 1  # headings merged across two rows
-                return _table_below(rows, header, path.name)
-    widest = max((row for rows in sheets.values() for row in rows[:5]), key=lambda row: sum(map(bool, row)), default=[])
+            headers = {
+                title: n for title, top in tops.items() if (n := _header_row(top, required, loosely)) is not None
+            }
+            if not headers:
+                continue
+            (title, header), *others = headers.items()
+            if others:
+                notify(f"Only the tab {title} of {path.name} is read, and not {listed(list(dict(others)), FEW)}.")
+            rows = _rows_of(book[title])
+            if path.stat().st_size <= TYPED_BY_PEOPLE_BYTES:  # only the slower way of loading shows merged cells
+                _fill_merged(rows, openpyxl.load_workbook(file)[title].merged_cells.ranges)
+            while rows[header + 1 :] and has_columns(rows[header + 1], required, loosely) and required:
+                header += 1  # headings merged across two rows
+            return _table_below(rows, header, path.name)
+    widest = max((row for top in tops.values() for row in top[:5]), key=lambda row: sum(map(bool, row)), default=[])
     raise missing_columns(path.name, widest, required)

@@ -11,6 +11,7 @@ TEXT_COLUMNS = (*PATH_COLUMNS, *LABEL_COLUMNS)
 FORMULA = r"'*[=+\-@\t\r]"
 _ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!")
 MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "-", "–", "—", ".", "nd", "n.d.", *_ERRORS)
+_OPTIONAL = ("structures", "regions", "nuclei", "section", "stain", "species")
 _INVISIBLE = "[\0\u200b\u2060\ufeff]"
 _AS_ASCII = {0xFEE0 + code: code for code in b"0123456789.,+-"} | {0x2212: 45, 0xA0: 32, 0x202F: 32, 0x2019: 39}
 
@@ -29,7 +30,9 @@ def parsed(values: pd.Series, table_name: str, separator: str, is_ours: bool = F
     if values.name in LABEL_COLUMNS and not is_ours:  # "Control", "control" and "control." are one group
         text = text.iloc[np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")]  # the commonest spelling wins
         text = text.groupby(text.str.normalize("NFKC").str.casefold().str.removesuffix(".")).transform("first")
-    cells = text.mask(text == "")
+    # `ND`, `NA` and `-` can name a group or a subject. What a failed look-up leaves in a cell can't.
+    blanks = () if is_ours else MISSING if values.name in _OPTIONAL else ("n/a", *_ERRORS)
+    cells = text.mask(text.str.lower().isin(["", *blanks]))
     if values.name not in TEXT_COLUMNS:
         present = text[~text.str.lower().isin(MISSING)]
         if len(present) and present.str.lower().isin(["true", "false"]).all():
