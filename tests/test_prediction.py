@@ -27,6 +27,8 @@ def test_equal_to_proc():
     areas = [validation.roc(TRUTH, scores, 0).auc for scores in (FIRST, SECOND)]
     assert areas == pytest.approx([0.85714285714286, 0.71428571428571])
     assert validation.delong_test(TRUTH, FIRST, SECOND) == pytest.approx(0.2733216782923)
+    doubled = 2 * stats.norm.sf(stats.norm.isf(0.2733216782923 / 2) / np.sqrt(2))
+    assert validation.delong_test(TRUTH, FIRST, SECOND, 2) == pytest.approx(doubled)
     assert validation.youden_threshold(TRUTH, FIRST) == 6.25
 
 

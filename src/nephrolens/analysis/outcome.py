@@ -153,7 +153,7 @@ def predict(
         {
             "features": name,
             **validation.roc(cases, own.to_numpy(), 0.5, validation.CROSS_VALIDATED).to_dict(),
-            "p_against_histogram": validation.delong_test(cases, own.to_numpy(), reference),
+            "p_against_histogram": validation.delong_test(cases, own.to_numpy(), reference, validation.CROSS_VALIDATED),
         }
         for name, own in table.items()
     ]

@@ -71,10 +71,10 @@ def roc(truth: np.ndarray, scores: np.ndarray, threshold: float | np.ndarray, in
     return Roc(*map(float, (auc, *index_interval(auc, [truth], inflation), *rates)))
 
 
-def delong_test(truth: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+def delong_test(truth: np.ndarray, first: np.ndarray, second: np.ndarray, inflation: float = 1) -> float:
     """The two-sided p-value for the difference between the areas of two scores on the same subjects."""
     cases, controls = (a - b for a, b in zip(_placements(truth, first), _placements(truth, second), strict=True))
-    variance = _variance(cases, controls)
+    variance = inflation * _variance(cases, controls)
     return float(2 * stats.norm.sf(abs(cases.mean()) / np.sqrt(variance))) if variance > 0 else float(cases.mean() == 0)
 
 

@@ -58,7 +58,7 @@ def _outcome(prediction: Prediction) -> Section:
         f"Subjects were dealt into {FOLDS} folds. The patterns, the graph networks, "
         f"the choice of seven and forests of {TREES} trees "
         "were fitted without each fold and scored on it, so the seven may differ between folds. "
-        "Rates are at a chance of one half; p-values are DeLong's. Intervals are Wilson's, on twice the "
+        "Rates are at a chance of one half; p-values are DeLong's and intervals Wilson's, both on twice the "
         "variance of one test set, as the folds share their training subjects."
     )
     return Section(
