@@ -25,6 +25,9 @@ import nephrolens
 from nephrolens import InputError
 from nephrolens.cohort.running import holding
 from nephrolens.cohort.study import Study
+from nephrolens.cohort.training_set import outlined_in
+from nephrolens.core.structures import Structures
+from nephrolens.core.tiling import Box
 
 TABLE = simulated(0, 3, 4, features=1, effect=3)
 GRADED = simulated(0, 9, 4, features=2, effect=2, paired=False, groups=["S0", "S2"])
@@ -189,6 +192,16 @@ def test_damaged_corrections_are_never_passed_over(out):
     with pytest.raises(InputError, match=r"corrections\.parquet can't be read"):
         nephrolens.run(out)
     assert file.read_bytes() == b"damaged"
+
+
+def test_patterns_and_teaching_follow_the_regions_as_corrected(sheet, tmp_path):
+    study = nephrolens.run(sheet, tmp_path / "study", **QUICK)
+    work = work_on(study.path, "a")
+    work.corrected(work.corrections.add(Structures.from_box(Box(0, 0, 480, 200), "artefact", work.slide.shape)))
+    patches = nephrolens.patterns(study.path, tmp_path / "patterns", embedding="features", count=2, measure_at=0.3)
+    leftmost = patches.groupby("slide")["x_um"].min()
+    assert leftmost["b"] < 100 < leftmost["a"]
+    assert outlined_in(study, study.entry("a")).regions.classes == ["artefact"]
 
 
 def test_damaged_patches_are_described_again(sheet, tmp_path):

@@ -92,7 +92,8 @@ def _ground(study: Study, entry: Entry, slide: Slide) -> tuple[list[Structures],
     ):  # only for the regions among them, so a class map needs no names
         how = replace(study.settings.importing, instances=True)
         outlines = read_structures(entry.files["structures"], slide, how, pipeline.inputs.sections)
-    regions = pipeline.split(outlines or Structures.empty(slide.shape))[1]
+    corrections = study.folder(entry).corrections(slide.shape).without_nuclei()
+    regions = pipeline.split(corrections.applied_to(outlines or Structures.empty(slide.shape)))[1]
     return pipeline.areas(regions), excluded(regions)
 
 

@@ -35,8 +35,8 @@ def outlined_in(study: Study, entry: Entry) -> Outlined | None:
     if found is None or not (was_imported or corrections.outlines):
         return None
     nuclei = folder.read(NUCLEI) if corrections.outlines.is_class("nucleus").any() else None
-    structures, regions = study.pipeline(entry).split(found)
-    structures = corrections.applied_to(Structures.concat([structures, *filter(None, [nuclei])]))
+    corrected = corrections.applied_to(Structures.concat([found, *filter(None, [nuclei])]))
+    structures, regions = study.pipeline(entry).split(corrected)
     return reviewed(slide, str(entry.about.get("subject") or entry.name), structures, regions, corrections)
 
 
