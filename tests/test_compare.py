@@ -12,6 +12,7 @@ import nephrolens
 from nephrolens import InputError
 from nephrolens.analysis.dataset import Dataset
 from nephrolens.analysis.summaries import subject_means
+from nephrolens.plots.comparison import z_scores
 
 
 def results_of(table, **options):
@@ -160,6 +161,12 @@ def test_the_slides_of_one_patient_count_once():
     assert set(results["n_control"]) == {4}
 
 
+def test_the_most_changed_feature_is_within_the_plot_of_z_scores():
+    results = pd.DataFrame({"class": "all", "mean_z": [*np.linspace(-1, 1, 40), 9], "sd_z": 1, "selected_paper": True})
+    axes = z_scores(results).axes[0]
+    assert axes.collections[0].get_offsets()[:, 0].max() == axes.get_xlim()[1]
+
+
 def test_a_umap_joins_the_report(tmp_path):
     nephrolens.compare(simulated(0, 3, 8, 4, effect=3), "control", tmp_path, design="paired", umap="selected")
     assert "48 of 48 objects, 2 features" in (tmp_path / "report.html").read_text("utf-8")
@@ -170,6 +177,17 @@ def test_one_primary_feature_gets_its_answer_in_words(notices):
     assert re.search(r"f0 \(\+\d+%\): the difference is significant, p < 0.001\.", notices[-1])
     nephrolens.compare(simulated(0, 5, effect=3), "control", design="paired", primary="f5")
     assert "the difference is not significant" in notices[-1]
+
+
+def test_a_finding_names_its_stain_where_there_are_several(notices):
+    table = simulated(0, 4, 1, 2, effect=9, paired=False)
+    nephrolens.compare(pd.concat([table.assign(stain="pas"), table.assign(stain="he")]), "control", primary="f0")
+    assert any("PAS: f0" in one and "H&E: f0" in one for one in notices)
+
+
+def test_a_primary_feature_without_values_is_refused():
+    with pytest.raises(InputError, match="about f0, which has no values"):
+        nephrolens.compare(simulated(0, 3, 1, 2, paired=False).assign(f0=np.nan), "control", primary="f0")
 
 
 def test_fields_with_one_glomerulus_and_many_tubules_are_subjects(notices):

@@ -2,6 +2,7 @@
 
 import io
 import runpy
+from dataclasses import replace
 
 import numpy as np
 import openpyxl
@@ -9,19 +10,28 @@ import pandas as pd
 import pytest
 from helpers import ROOT, disc, simulated, write_tiff
 from PIL import Image
-from studies import QUICK, small_sheet
+from studies import QUICK, small_sheet, small_tissue
 
 import nephrolens
 from nephrolens import InputError
 from nephrolens.analysis.animals import animals_of
 from nephrolens.analysis.dataset import Dataset
 from nephrolens.analysis.design import as_in_sheet
+from nephrolens.api.comparing import comparison_of
 from nephrolens.api.sources import Source
+from nephrolens.cohort.folder import OUTLINES
 from nephrolens.cohort.sheet import read_sheet
+from nephrolens.cohort.study import Study
 from nephrolens.core.slide import Slide
 from nephrolens.datasets.restained import restain
 from nephrolens.datasets.synthetic import generate
 from nephrolens.features.readouts import READOUTS
+from nephrolens.plots.panels import Dots, panel_figure
+from nephrolens.reports.answers import answers_of, figures_of
+from nephrolens.reports.methods import _origin
+from nephrolens.reports.prism import write_prism
+from nephrolens.reports.study_report import of_comparison
+from nephrolens.settings import Settings
 
 
 def readouts_of(table, slides=None):
@@ -205,6 +215,41 @@ def test_the_files_for_a_paper(finished_study):
     assert all(words in (folder / "figure.svg").read_text("utf-8") for words in ("20 µm<", "Mesangial index"))
     page = (folder / "report.html").read_text("utf-8").partition("</nav>")[2]
     assert page.index("at a glance") < page.index("Mesangial index") < page.index("Exploratory") < page.index("Methods")
+
+
+def test_the_legend_and_the_methods_tell_what_was_done():
+    table = glomeruli(subject=[*"abcabcd"], group=[*"xxxyyyy"], region="medulla")
+    table["morphology_area"] = 1e4 * np.array([1, 2, 3, 4, 6, 5, np.nan])
+    comparison = comparison_of(Source(table), "x", design="unpaired", primary="glomerular_area_um2", region="medulla")
+    figures = figures_of(comparison, answers := answers_of(comparison), None)
+    assert "(x: n = 3; y: n = 3)" in figures.paper_legend
+    assert "except that of Glomerular area, the one primary test" in figures.paper_legend
+    glance, *_, methods = of_comparison(comparison, answers, figures, None, None)
+    assert glance.facts["Animals or patients"] == "7 (x: 3, y: 4)"
+    assert "Only the region medulla" in methods.paragraphs[0]
+    comparison = comparison_of(Source(table.fillna(7e4)), "x", design="paired")
+    assert "without a partner is drawn" in figures_of(comparison, answers_of(comparison), None).paper_legend
+
+
+def test_the_methods_know_outlines_that_were_imported_in_the_viewer(tmp_path):
+    entry = read_sheet(small_sheet(tmp_path, "a"))[0]
+    entry = replace(entry, files={"slide": entry.files["slide"]})
+    study = Study(tmp_path / "study", [entry], Settings())
+    assert _origin(study, entry) == (False, True)
+    study.folder(entry).write(OUTLINES, small_tissue(0).structures)
+    assert _origin(study, entry) == (True, False)
+
+
+def test_a_long_name_never_hides_that_an_axis_is_in_thousands():
+    values = pd.Series([4e4, 5e4], pd.MultiIndex.from_product([["x"], ["a", "b"]], names=["group", "subject"]))
+    figure = panel_figure([Dots("a long name " * 9, values)], ["x"], False)
+    assert any(text.get_text().endswith("× 1,000") for text in figure.axes[0].texts)
+
+
+def test_partners_share_a_row_of_the_workbook_before_any_design_is_chosen(tmp_path):
+    index = pd.MultiIndex.from_arrays([[*"xxyy"], [*"abba"]], names=["group", "subject"])
+    write_prism(tmp_path / "prism.xlsx", {"area": pd.Series([1, 2, 20, 10], index)}, ["x", "y"])
+    assert pd.read_excel(tmp_path / "prism.xlsx").to_numpy().tolist() == [[1, 10], [2, 20]]
 
 
 def test_a_groups_name_stays_text_in_the_workbook(tmp_path):

@@ -122,15 +122,17 @@ def compare_groups(data: Dataset, design: Design, primary: Any = None) -> Compar
 
 def _named(data: Dataset, animals: Animals, primary: Any) -> list[str]:
     measured, named = [*animals.readouts, *data.features], []
+    with_values = {*animals.readouts, *animals.means.columns[animals.means.notna().any()]}
     for word in as_names(primary):
         meant = matching([*READOUTS, *data.features], [word], "The primary read-out or feature")
-        if not (own := [name for name in meant if name in measured]):
-            needs = "".join(f"{name} outlines (--classes), " for name in READOUTS[meant[0]].rests_on)
+        if with_values.isdisjoint(meant):
+            classes = READOUTS[meant[0]].rests_on if meant[0] in READOUTS else ()
+            needs = "".join(f"{name} outlines (--classes), " for name in classes)
             raise InputError(
                 f"The study is said to be about {word}, which has no values here: it needs {needs}a fitting stain and "
                 f"the default features. Or name one of {', '.join(measured[:25])} (--primary)."
             )
-        named += own
+        named += [name for name in meant if name in measured]
     return list(dict.fromkeys(named))
 
 

@@ -41,7 +41,7 @@ def write_comparison(comparison: Comparison, out: Path, study: Study | None, uma
     with replacing(out, *[f"{CASES}/*"] * is_home) as scratch:
         write_table(scratch / RESULTS, comparison.results)
         write_table(scratch / ANIMALS, comparison.animals.table())
-        write_prism(scratch / PRISM, {one.name: one.values for one in answers}, comparison.groups, comparison.paired)
+        write_prism(scratch / PRISM, {one.name: one.values for one in answers}, comparison.groups)
         report("Drawing figures", 0, 1)
         files = for_print(figures.paper)
         for name in PAPER_FIGURES:
@@ -78,6 +78,6 @@ def write_description(source: Source, why: str) -> None:
             write_table(scratch / ANIMALS, animals.table())
             if len(animals.readouts.columns):
                 groups = list(data.everyone["group"].unique())
-                write_prism(scratch / PRISM, {str(name): own for name, own in animals.readouts.items()}, groups, False)
+                write_prism(scratch / PRISM, {str(name): own for name, own in animals.readouts.items()}, groups)
             write_cases(scratch, study, data, animals)
         write_report(scratch, study.path.name, study_report.without_comparison(study, data, animals, why))

@@ -18,19 +18,20 @@ def z_scores(results: pd.DataFrame) -> Figure:
     figure, (axes,) = new_figure(5.5, 4)
     results = results.dropna(subset=["mean_z", "sd_z"])
     classes = list(results["class"].unique())
+    reach = 1.3 * (results["mean_z"].abs().quantile(0.95) or 1)
+    top = 1.3 * (results["sd_z"].quantile(0.95) or 1)
     for position, name in enumerate(classes):
         own = results[results["class"] == name]
         picked = own["selected_paper"].fillna(False).to_numpy(bool)
         axes.scatter(
-            own["mean_z"],
-            own["sd_z"],
+            own["mean_z"].clip(-reach, reach),
+            own["sd_z"].clip(upper=top),
             12,
             np.where(picked, color(position), "none"),
             edgecolors=color(position),
             linewidths=0.5,
+            clip_on=False,
         )
-    reach = 1.3 * (results["mean_z"].abs().quantile(0.95) or 1)
-    top = 1.3 * (results["sd_z"].quantile(0.95) or 1)
     for ratio in ISOLINES:
         axes.plot([-reach, 0, reach], [reach / ratio, 0, reach / ratio], color=GREY, linewidth=0.4, zorder=0)
         if ratio in (1, 2, 3, 5, 10):

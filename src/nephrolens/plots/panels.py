@@ -24,6 +24,7 @@ MM_PER_INCH = 25.4
 FONT, LINE, LETTER = 7, 3.0, 1.33  # in points; and the height of a line of it and the width of a letter, in mm
 AXIS, PLOT, GAP, DOT = 16.5, 25.0, 2.0, 1.3
 LARGEST_PICTURE, PICTURES_IN_ROW = 43.0, 6
+THOUSANDS = " × 1,000"
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +137,9 @@ def _dots(
     for tick in ticks:
         canvas.line((x0 - 0.8, height(tick)), (x0, height(tick)))
         canvas.text(x0 - 1.2, height(tick), f"{tick / 1000**in_thousands + 0:,.6g}".replace("-", "−"), "right")
-    label = _fitted(panel.label + " × 1,000" * bool(in_thousands), PLOT + 4, 3)
+    label = _fitted(panel.label + THOUSANDS * bool(in_thousands), PLOT + 4, 3)
+    if in_thousands and label.endswith("…"):
+        label = f"{_fitted(panel.label, PLOT + 4, 2)}\n{THOUSANDS.strip()}"
     canvas.text(left + 5.2, top + PLOT / 2, label, rotation=90, multialignment="center", linespacing=1)
     places: dict[str, list[tuple[float, float]]] = {}
     for n, (group, one, (mean, spread)) in enumerate(zip(groups, own, ranges, strict=True)):

@@ -125,9 +125,37 @@ def figures_of(comparison: Comparison, answers: list[Answer], study: Study | Non
     return Figures(*whole, *(whole if chosen == answers else drawn(chosen)))
 
 
+def _dots_in_words(comparison: Comparison, answers: list[Answer]) -> str:
+    """The numbers are those of the dots, which a subject without a value doesn't have."""
+    known = pd.concat([one.values.notna() for one in answers], axis=1)
+    sizes, of_subjects = known.groupby("group").sum(), known.groupby("subject").sum()
+    counts = "; ".join(
+        f"{group}: n = {' to '.join(map(str, sorted({own.min(), own.max()})))}"
+        for group, own in sizes.loc[comparison.groups].iterrows()
+    )
+    has_lone = bool((of_subjects.replace(0, np.nan).nunique() > 1).any())
+    pairs = f" Lines join one subject's values{'; one without a partner is drawn, but not tested' * has_lone}."
+    return f"A dot is a subject ({counts}); bars are the mean ± SD.{pairs * comparison.paired}"
+
+
+def _p_values_in_words(comparison: Comparison, answers: list[Answer]) -> str:
+    design, tested = comparison.design, comparison.results.dropna(subset="p")
+    drawn = pd.concat([one.results for one in answers]).dropna(subset="p")
+    first = tested[tested["primary"]] if len(tested) > 1 else tested
+    if drawn.empty:
+        return ""
+    how = "adjusted for multiple testing"
+    if len(first) == 1:
+        only = f"{first['title'].item()}, the one primary test"
+        how = f"{how}, except that of {only}" if len(drawn) > 1 else f"not {how}"
+    sentences = [
+        f"P-values are {how}{f', and are against {comparison.control}' * (not design.is_factorial)}.",
+        f"They are adjusted for {listed(design.covariates)}; dots and bars are not." * bool(design.covariates),
+    ]
+    return " ".join(filter(None, sentences))
+
+
 def _legend(comparison: Comparison, answers: list[Answer], pictures: dict[str, list[Picture]]) -> str:
-    sizes = comparison.animals.about.groupby("group").size()
-    counts = "; ".join(f"{group}: n = {sizes[group]}" for group in comparison.groups)
     found = [
         one
         for one in comparison.animals.found
@@ -140,10 +168,8 @@ def _legend(comparison: Comparison, answers: list[Answer], pictures: dict[str, l
             for letter, (name, own) in zip("AB", pictures.items(), strict=False)
         ),
         typical.RULE * bool(pictures),
-        f"A dot is a subject ({counts}); bars are the mean ± SD.",
-        "Lines join one subject's values." * comparison.paired,
-        "P-values are adjusted for multiple testing"
-        + ("." if comparison.design.is_factorial else f", and are against {comparison.control}."),
+        _dots_in_words(comparison, answers),
+        _p_values_in_words(comparison, answers),
         "Only those of what was named count as findings."
         * any(not one.results["primary"].any() for one in answers)
         * bool(comparison.named),

@@ -25,6 +25,7 @@ from nephrolens.plots.objects import boxes, scatter
 from nephrolens.reports.answers import contrast_in_words, plot_of_readout
 from nephrolens.reports.examples import pictures_of
 from nephrolens.reports.page import Section, p_text, shown
+from nephrolens.stains import TITLES
 
 FINDINGS_IN_WORDS = 10
 FINDINGS_PLOTTED, PLOTTED_AFTER_READOUTS = 4, 2
@@ -49,6 +50,12 @@ def plot_of(comparison: Comparison, finding: Any) -> Figure:
 
 def _compartment(finding: Any) -> str:
     return "all objects" if finding["class"] == ALL else finding["class"]
+
+
+def _stain(comparison: Comparison, finding: Any) -> str:
+    """A heading that tells one stain's finding from another's."""
+    is_needed = comparison.animals.is_of_several_stains and finding["class"] != READOUT
+    return f"{TITLES.get(finding['stain'], finding['stain'])}: " * is_needed
 
 
 def in_words(finding: Any) -> str:
@@ -94,7 +101,7 @@ def _in_brief(comparison: Comparison, finding: Any) -> str:
         else f"{'+' * bool(finding['effect'] > 0)}{shown(finding['effect'])} {finding['unit']}".strip()
     )
     about += ["confounded"] * bool(finding["confounded"]) + ["on rough outlines"] * ("rough" in finding["basis"])
-    return f"{finding['title']} ({', '.join(about)})"
+    return f"{_stain(comparison, finding)}{finding['title']} ({', '.join(about)})"
 
 
 def verdict(comparison: Comparison) -> str:
@@ -170,7 +177,7 @@ def _examples(comparison: Comparison, findings: pd.DataFrame, study: Study) -> d
                 caption = (
                     f"{_compartment(finding)} in {group}, typical in {label_of(name)}: {', '.join(map(shown, chosen))}"
                 )
-                typical[caption] = list(chosen.index)
+                typical[_stain(comparison, finding) + caption] = list(chosen.index)
     wanted = sorted({row for rows in typical.values() for row in rows})
     pictures = pictures_of(study, comparison.data.table[["slide", "class", "label"]].iloc[wanted])
     return {caption: [pictures[row] for row in rows] for caption, rows in typical.items() if set(rows) <= set(pictures)}
@@ -185,7 +192,8 @@ def overviews_of(comparison: Comparison) -> dict[str, Callable[[], Figure]]:
         makers[caption] = partial(overviews.selected_counts, results)
     for group, own in results.dropna(subset=["mean_z", "sd_z"]).groupby("group", sort=False):
         contrast = f"{group} against {comparison.control}"
-        makers[f"Z-scores of {contrast}; isolines are the mean over the SD."] = partial(overviews.z_scores, own)
+        caption = f"Z-scores of {contrast}; isolines are the mean over the SD. Those beyond an axis lie on its edge."
+        makers[caption] = partial(overviews.z_scores, own)
         grid = partial(overviews.significance_grid, own, comparison.per_subject)
         makers[f"Significance and trend in each subject, {contrast}."] = grid
     return makers
@@ -228,14 +236,14 @@ def feature_sections(comparison: Comparison, study: Study | None, umap: str | No
     )
     caution = "The features are adjusted apart from the read-outs. Take what they show as questions for another study. "
     figures = {
-        f"{_compartment(row)}: {row['title']}. {BOXES}": plot_of(comparison, row)
+        f"{_stain(comparison, row)}{_compartment(row)}: {row['title']}. {BOXES}": plot_of(comparison, row)
         for _, row in plotted.drop_duplicates(["class", "feature"]).iterrows()
     }
     figures |= {caption: draw() for caption, draw in overviews_of(comparison).items()}
     rows = results.head(TABLE_ROWS)
     table = pd.DataFrame(
         {
-            "Feature": rows["feature"].map(label_of),
+            "Feature": [_stain(comparison, row) + label_of(row["feature"]) for _, row in rows.iterrows()],
             "Class": rows["class"].mask(rows["class"] == ALL),
             "Contrast": [contrast_in_words(row) if len(comparison.groups) > 2 else None for _, row in rows.iterrows()],
             "Effect": rows["effect"],
@@ -250,7 +258,9 @@ def feature_sections(comparison: Comparison, study: Study | None, umap: str | No
     section = Section(
         "Exploratory features" if has_readouts else "The features in detail",
         [caution * has_readouts + lead],
-        items=[in_words(row) for _, row in _leading(comparison, FINDINGS_IN_WORDS).iterrows()],
+        items=[
+            _stain(comparison, row) + in_words(row) for _, row in _leading(comparison, FINDINGS_IN_WORDS).iterrows()
+        ],
         tables={"The first features in results.csv, which has them all.": table.dropna(axis=1, how="all")},
         figures=figures | (umap_figures(comparison, umap) if umap else {}),
         galleries=_examples(comparison, plotted, study) if study else {},

@@ -10,8 +10,13 @@ from nephrolens._utils.words import listed, number_of
 from nephrolens.analysis import paper_rule
 from nephrolens.analysis.animals import Animals
 from nephrolens.analysis.compare import Comparison
+from nephrolens.analysis.dataset import ALL
 from nephrolens.analysis.step_down import ALPHA
+from nephrolens.cohort.folder import OUTLINES
+from nephrolens.cohort.sheet import Entry
 from nephrolens.cohort.study import MANIFEST, Study
+from nephrolens.core.classes import ARTEFACT
+from nephrolens.core.regions import is_found
 from nephrolens.features.names import title_of
 from nephrolens.features.readouts import READOUT, READOUTS
 from nephrolens.io.settings import FILE_SETTINGS, to_dict
@@ -54,13 +59,23 @@ def _versions(study: Study) -> dict[str, str | None]:
     return _versions_in(file := study.path / MANIFEST, file.stat().st_mtime_ns)
 
 
+def _origin(study: Study, entry: Entry) -> tuple[bool, bool]:
+    """Whether any of a slide's outlines were imported, and whether any were found."""
+    if own := study.folder(entry).read(OUTLINES):
+        found = is_found(own)[~own.is_class(ARTEFACT)]
+        return not found.all(), bool(found.any())
+    is_brought = "structures" in entry.files
+    return is_brought, not is_brought or study.pipeline(entry).finding is not None
+
+
 def measuring_in_words(study: Study, slides: Collection[str] = ()) -> str:
     """Of some `slides`, or of all."""
     settings, entries = study.settings, [one for one in study.measured_entries() if not slides or one.name in slides]
     versions = _versions(study)
     libraries = ", ".join(f"{title} {versions[name]}" for name, title in _LIBRARIES.items() if versions.get(name))
     stains = [TITLES[name] for name in dict.fromkeys(map(study.stain_of, entries)) if name]
-    defaults, imported = to_dict(Settings()), sum("structures" in entry.files for entry in entries)
+    defaults, origins = to_dict(Settings()), [_origin(study, entry) for entry in entries]
+    imported, found = (sum(origin[n] for origin in origins) for n in (0, 1))
     changed = [
         _setting_in_words(name, value)
         for name, value in to_dict(settings).items()
@@ -79,8 +94,7 @@ def measuring_in_words(study: Study, slides: Collection[str] = ()) -> str:
         f"{'was' if len(entries) == 1 else 'were'} analysed at {study.mpp or 0:.3g} µm per pixel with NephroLens "
         f"{versions.get('napari-nephrolens') or ''} ({libraries}).",
         f"Outlines were imported for {number_of(imported, 'slide')}." * bool(imported),
-        f"Structures were outlined by {finder} on {number_of(len(entries) - imported, 'slide')}."
-        * (imported < len(entries)),
+        f"Structures were outlined by {finder} on {number_of(found, 'slide')}." * bool(found),
         f"Nuclei were {_NUCLEI.get(nuclei, f'taken from {Path(nuclei).name}')}."
         * (has_nuclei and brought_nuclei < len(entries) and (study.mpp or 0) <= COARSEST_MPP),
         f"Nuclei were imported for {number_of(brought_nuclei, 'slide')}." * (has_nuclei and brought_nuclei > 0),
@@ -92,10 +106,13 @@ def measuring_in_words(study: Study, slides: Collection[str] = ()) -> str:
 def readouts_in_words(animals: Animals, names: Sequence[str]) -> str:
     if not names or all(animals.is_given(name) for name in names):
         return ""
+    has_scores = any(READOUTS[name].any_stain for name in names)
     return _prose(
         "Each read-out pools all slides of one stain of a subject. Means leave out the objects that a border cuts, and "
-        "weight each of the others by the inverse of its chance of lying wholly in the image. Tubules and interstitium "
-        "were measured in the cortex, where one was outlined.",
+        "weight each of the others by the inverse of its chance of lying wholly in the image.",
+        f"Only the region {region} was analysed{', except in blind scores' * has_scores}."
+        if (region := animals.evidence[ALL].region)
+        else "Tubules and interstitium were measured in the cortex, where one was outlined.",
         *(f"{READOUTS[name].title}: {READOUTS[name].meaning}" for name in names),
     )
 
@@ -105,11 +122,13 @@ def _tests_in_words(comparison: Comparison) -> str:
     adjusted = f", adjusted for {listed(design.covariates)}" * bool(design.covariates)
     if design.is_factorial:
         repeated = f" with repeated measures on {listed(design.within)}" * comparison.paired
-        return (
+        return _prose(
             f"The effects of {listed(list(design.factors))} and their interaction were tested by two-way analysis of "
             f"variance{repeated} (type III sums of squares){adjusted}. A factor's effect is the difference from its "
             f"reference level ({comparison.control}), averaged over the levels of the other; the interaction is the "
-            "difference of those differences."
+            "difference of those differences.",
+            "Each level besides the reference has a test of its own, in place of one F-test for the factor."
+            * any(len(levels) > 2 for levels in design.factors.values()),
         )
     test = "a paired t-test" if comparison.paired else "Welch's t-test"
     if design.covariates:

@@ -13,7 +13,7 @@ import pandas as pd
 MAX_TITLE = 31
 
 
-def write_prism(path: Path, values: Mapping[str, pd.Series], groups: Sequence[str], paired: bool) -> None:
+def write_prism(path: Path, values: Mapping[str, pd.Series], groups: Sequence[str]) -> None:
     """`values` are under group and subject. A subject keeps its row on every sheet, and partners share one."""
     import openpyxl
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
@@ -27,8 +27,8 @@ def write_prism(path: Path, values: Mapping[str, pd.Series], groups: Sequence[st
         for cell in sheet[1]:
             cell.data_type = "s"  # or a name that begins with = would be a formula
         columns = [own.xs(group) for group in groups]
-        if paired:
-            columns = [one.reindex(own.index.get_level_values("subject").unique()) for one in columns]
+        if (subjects := own.index.get_level_values("subject")).has_duplicates:
+            columns = [one.reindex(subjects.unique()) for one in columns]
         for row in zip_longest(*columns):
             sheet.append([None if pd.isna(value) else value for value in row])
     book.properties.created = book.properties.modified = datetime(2000, 1, 1)

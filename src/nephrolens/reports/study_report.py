@@ -21,9 +21,13 @@ GLANCE = "The study at a glance"
 _HIDDEN = "^tissue_(lightness|green|blue)|_um$|^white_|^dye[12]_|^stain_(depth|strength)$|^threshold$"
 
 
-def _facts(data: Dataset, animals: Animals, groups: list[str], study: Study | None) -> dict[str, str]:
+def _facts(
+    data: Dataset, animals: Animals, groups: list[str], study: Study | None, paired: bool = True
+) -> dict[str, str]:
+    """Unless they may be `paired`, the subjects of one name in two groups are two."""
     about = animals.about
-    sizes, subjects = about.groupby("group").size(), about.index.get_level_values("subject").nunique()
+    sizes = about.groupby("group").size()
+    subjects = about.index.get_level_values("subject").nunique() if paired else len(about)
     facts = {
         "Animals or patients": f"{subjects:,}"
         + f" ({', '.join(f'{one}: {sizes[one]}' for one in groups)})" * (groups != [ALL])
@@ -86,7 +90,7 @@ def of_comparison(
 ) -> list[Section]:
     data, animals = comparison.data, comparison.animals
     facts = {"The study is about": _question(comparison), "Design": comparison_report.design_in_words(comparison)}
-    facts |= _facts(data, animals, comparison.groups, study)
+    facts |= _facts(data, animals, comparison.groups, study, comparison.paired)
     methods = [
         measuring_in_words(study) if study else "",
         calibration_in_words(study) if study else "",
