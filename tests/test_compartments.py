@@ -1,5 +1,6 @@
 """Every compartment of a bare slide."""
 
+import cv2
 import numpy as np
 import pytest
 from helpers import disc
@@ -188,6 +189,13 @@ def test_a_tenfold_wrong_pixel_size_stops_the_slide(tissue, mpp, cause):
     with pytest.raises(InputError, match=f"{cause}.*--skip-checks"):
         nephrolens.segment(tissue.image, mpp=mpp)
     nephrolens.segment(tissue.image[:200, :200], mpp=mpp, skip_checks=True)
+
+
+def test_a_sharpened_scan_does_not_pass_at_ten_times_its_pixel_size(tissue):
+    sharpened = cv2.addWeighted(tissue.image, 3, cv2.GaussianBlur(tissue.image, (0, 0), 1.5), -2, 0)
+    assert nephrolens.segment(sharpened, mpp=0.5)
+    with pytest.raises(InputError, match="probably smaller"):
+        nephrolens.segment(sharpened, mpp=5)
 
 
 def test_glomeruli_of_an_impossible_size_stop_the_slide():

@@ -17,8 +17,14 @@ BEST_SHARE = 0.2  # a nephrectomy may be mostly tumour or fat, so the most kidne
 LEAST_KIDNEY, MOST_MISJUDGED = 0.25, 0.65
 BLURRED_MPP = 6.0  # beyond this, true kidney is as blurred as an enlarged image
 LEAST_SIDE_UM, ONE_PATCH_UM, SURE = 40, 256, 0.97
+FINEST_SCAN_MPP, TELLING_SIDE_UM = 0.15, 100
 LEAST_FOR_A_SIZE = 5
 SIZE_TOLERANCE = 2.2
+CAUSES = {
+    "enlarged": "its cells are far too large, so the true pixel size is probably smaller: check it (--mpp)",
+    "shrunken": "its structures are far too small, so the true pixel size is probably larger: check it (--mpp)",
+    "foreign": "it shows no tubules or glomeruli: check that it is kidney, and its pixel size (--mpp)",
+}
 GO_ON = "If all is right, go on with --skip-checks."
 
 
@@ -38,6 +44,15 @@ def looks_of(slide: Slide, area: Structures | None = None) -> pd.DataFrame:
     return pd.DataFrame(each, columns=list(LOOKS))
 
 
+def _is_kidney_at_a_tenth(slide: Slide, area: Structures | None) -> bool:
+    """Enlarged tubules can pass for glomeruli, but a kidney at its true size doesn't also fit a tenth of that."""
+    finer = slide.with_pixel_size((slide.spacing[0] / 10, slide.spacing[1] / 10))
+    side = min(area.bounds().shape if area else slide.shape) * finer.mpp
+    if finer.mpp < FINEST_SCAN_MPP or side < TELLING_SIDE_UM:
+        return False
+    return bool(looks_of(finer, area)["kidney"].mean() > MOST_MISJUDGED)
+
+
 def check_kidney(slide: Slide, area: Structures | None) -> None:
     slide.require_color("the learned segmentation")
     size = f"{slide.mpp:.3g} µm per pixel"
@@ -53,14 +68,12 @@ def check_kidney(slide: Slide, area: Structures | None) -> None:
     looks = patches.mean()
     is_misjudged = max(looks["enlarged"] * (slide.mpp < BLURRED_MPP), looks["shrunken"]) > MOST_MISJUDGED
     if is_misjudged or patches["kidney"].nlargest(int(np.ceil(BEST_SHARE * len(patches)))).mean() < LEAST_KIDNEY:
-        causes = {
-            "enlarged": "its cells are far too large, so the true pixel size is probably smaller: check it (--mpp)",
-            "shrunken": "its structures are far too small, so the true pixel size is probably larger: check it (--mpp)",
-            "foreign": "it shows no tubules or glomeruli: check that it is kidney, and its pixel size (--mpp)",
-        }
-        raise InputError(
-            f"At {size}, {slide.name} doesn't look like kidney: {causes[max(causes, key=looks.__getitem__)]}. {GO_ON}"
-        )
+        cause = max(CAUSES, key=looks.__getitem__)
+    elif _is_kidney_at_a_tenth(slide, area):
+        cause = "enlarged"
+    else:
+        return
+    raise InputError(f"At {size}, {slide.name} doesn't look like kidney: {CAUSES[cause]}. {GO_ON}")
 
 
 def diameters_um(slide: Slide, glomeruli: Structures) -> np.ndarray:
