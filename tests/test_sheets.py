@@ -104,6 +104,8 @@ def test_a_name_that_fits_two_slides_is_refused_and_another_folder_is_not_search
 def test_other_words_for_the_subject(sheet, heading, notices):
     assert [one.about["subject"] for one in sheet(CLEAN.replace("subject", heading))] == ["007", "010"]
     assert heading in notices[0]
+    caged = CLEAN.replace("subject", heading).replace("007", "1.1").replace("010", "1.10")
+    assert [one.about["subject"] for one in sheet(caged)] == ["1.1", "1.10"]
 
 
 def test_two_columns_that_could_name_the_subjects(sheet):

@@ -101,6 +101,10 @@ def _in_um(size: object, heading: object) -> object:
     return str(round(float(found[1].replace(",", ".")) * factor, 12)) if found and factor else size
 
 
+def holds_ids(heading: object) -> bool:
+    return bool(re.fullmatch(f"{_SUBJECT}|{_SHEET_SUBJECT}", _words(heading)))
+
+
 def subject_columns(table: pd.DataFrame, is_sheet: bool) -> list[str]:
     """The columns, besides `subject`, that may name the animals or patients."""
     for pattern in (_SUBJECT, _SHEET_SUBJECT)[: 1 + is_sheet]:

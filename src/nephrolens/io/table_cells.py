@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from nephrolens.core.errors import InputError
+from nephrolens.io.headings import holds_ids
 
 PATH_COLUMNS = ("slide", "structures", "regions", "nuclei")
 LABEL_COLUMNS = ("subject", "group", "section", "batch", "stain", "species", "class", "region")
@@ -17,7 +18,7 @@ _AS_ASCII = {0xFEE0 + code: code for code in b"0123456789.,+-"} | {0x2212: 45, 0
 
 
 def parsed(values: pd.Series, table_name: str, separator: str, is_ours: bool = False) -> pd.Series:
-    """Identifiers stay text, so that `007` isn't `7`. Other columns become numbers where all their values are."""
+    """Identifiers stay text, so that `007` isn't `7`, nor `1.10` `1.1`. Other columns of numbers become numbers."""
     codes, distinct = pd.factorize(values)
     text = pd.Series(distinct).astype("str")
     if pd.api.types.is_float_dtype(values):
@@ -33,7 +34,7 @@ def parsed(values: pd.Series, table_name: str, separator: str, is_ours: bool = F
     # `ND`, `NA` and `-` can name a group or a subject. What a failed look-up leaves in a cell can't.
     blanks = () if is_ours else MISSING if values.name in _OPTIONAL else ("n/a", *_ERRORS)
     cells = text.mask(text.str.lower().isin(["", *blanks]))
-    if values.name not in TEXT_COLUMNS:
+    if values.name not in TEXT_COLUMNS and not holds_ids(values.name):
         present = text[~text.str.lower().isin(MISSING)]
         if len(present) and present.str.lower().isin(["true", "false"]).all():
             cells = (present.str.lower() == "true").reindex(text.index)
