@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import roifile
 import tifffile
@@ -11,6 +12,7 @@ from test_outline_files import LAYER, circle, feature, vertices
 
 import nephrolens
 from nephrolens import InputError
+from nephrolens.cohort.planning import plan
 from nephrolens.cohort.sheet import read_sheet
 from nephrolens.io.slides import scenes_of
 
@@ -59,6 +61,19 @@ def test_sections_that_are_told_apart_by_a_number(tmp_path, kind, names):
     )
     study = nephrolens.run(tmp_path / "a.csv", tmp_path / "study", features="morphology", class_name="glomerulus")
     assert study.table()[["section", "class"]].to_numpy().tolist() == [[names[n], "glomerulus"] for n in (0, 0, 1)]
+
+
+def test_corrections_under_a_sections_earlier_name_are_pointed_out(tmp_path, notices):
+    def planned(section):
+        entries = read_sheet(pd.DataFrame({"slide": [tmp_path / "a.tif"], "section": section}))
+        return plan(tmp_path / "study", entries, nephrolens.Settings())
+
+    write_tiff(tmp_path / "a.tif", pink((100, 200)))
+    study = planned("left")
+    (drawn := study.folder(study.entries[0]).file("corrections")).touch()
+    planned("L")
+    assert drawn.exists()
+    assert "a (L) is kept aside" in notices[-1]
 
 
 def test_a_sheet_names_scenes_whose_file_is_never_overwritten(tmp_path):

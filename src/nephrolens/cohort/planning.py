@@ -147,6 +147,8 @@ def _with_folders(entries: list[Entry], earlier: Study) -> list[Entry]:
             said.append(
                 (entry.name, f"{entry.name} is now another file, so what you drew on the earlier one is kept aside.")
             )
+        elif is_new and any(SlideFolder(home / name).drawn_inputs() for name in set(fitting[k]) - {*chosen.values()}):
+            said.append((entry.name, f"What you drew on {entry.name} is kept aside, under its section's earlier name."))
         if entry.content:
             folder.note(content=entry.content, section=entry.section)
     for sentence in merged(said):
