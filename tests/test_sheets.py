@@ -4,12 +4,14 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from helpers import pink, write_tiff
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import nephrolens
 from nephrolens import InputError, Settings
-from nephrolens.cohort.sheet import read_sheet
+from nephrolens.cohort.sheet import read_sheet, with_common_mpp
 from nephrolens.io import spreadsheets
 from nephrolens.io.outputs import replacing
 from nephrolens.io.settings import read_settings, write_settings
@@ -235,6 +237,22 @@ def test_a_folders_slides_are_in_order_and_find_their_outlines_however_named(tmp
     found = [(one.name, one.files["structures"].name) for one in read_sheet(tmp_path)]
     assert found == [("m1", "m1.ome.tif_mask.png"), ("m2", "M2.xml"), ("m10", "m10.svs.geojson")]
     assert "from m3.xml:" in notices[0]
+
+
+def test_slides_that_cannot_be_read_do_not_leave_a_folder_unnoticed(tmp_path, notices):
+    for name in ("m1.svs", "m2.vsi"):
+        (tmp_path / name).touch()
+    assert [one.name for one in read_sheet(tmp_path)] == ["m1"]
+    assert "Olympus VSI format, which are left out" in notices[0]
+
+
+def test_a_pixel_size_for_the_files_without_one_overrules_no_other(tmp_path):
+    write_tiff(tmp_path / "scan.tif", pink((8, 8)), 0.25)
+    assert with_common_mpp(read_sheet(tmp_path), 0.5)[0].mpp == 0.5
+    Image.fromarray(pink((8, 8))).save(tmp_path / "photo.jpg")
+    assert [one.mpp for one in with_common_mpp(read_sheet(tmp_path), 0.25)] == [0.25, 0.25]
+    with pytest.raises(InputError, match=r"photo states no pixel size, but scan states 0\.25 µm"):
+        nephrolens.run(tmp_path, tmp_path / "study", mpp=0.5)
 
 
 @pytest.mark.parametrize("out", [".", "findings"])

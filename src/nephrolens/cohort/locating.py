@@ -46,6 +46,8 @@ def sheet_of_folder(folder: Path) -> pd.DataFrame:
             images.append((path, place, name.casefold()))
         elif suffix in outlines.READABLE:
             drawn.setdefault((place, _outlined_name(name)), []).append(path.relative_to(folder).as_posix())
+    for kind, remedy in filter(None, dict.fromkeys(slides.UNREADABLE.get(path.suffix.lower()) for path in files)):
+        notify(f"{folder.name} holds slides in {kind} format, which are left out. To read one, {remedy}.")
     if not images:
         raise InputError(
             f"There are no images in {folder}: choose a folder with {', '.join(slides.SUFFIXES[:9])} files."

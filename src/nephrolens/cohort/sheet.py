@@ -1,16 +1,21 @@
 """The sample sheet: a row for each slide, read from a file or made from a folder."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from nephrolens._utils.progress import silently
+from nephrolens._utils.words import FEW, listed
 from nephrolens.analysis.subjects import folded, without_summaries
 from nephrolens.cohort.locating import located, sheet_of_folder, with_paths_completed
 from nephrolens.core.errors import InputError, check_positive
+from nephrolens.core.slide import SAME_PIXEL_SIZE
 from nephrolens.features.table import LEADING_COLUMNS
 from nephrolens.io import slides
 from nephrolens.io.tables import read_table, row_name, tidied, with_subjects
@@ -133,7 +138,25 @@ def with_common_mpp(entries: list[Entry], mpp: float | None) -> list[Entry]:
     if mpp is None:
         return entries
     mpp = check_positive("pixel size", mpp)
-    return [one if one.mpp and not one.mpp_is_common else replace(one, mpp=mpp, mpp_is_common=True) for one in entries]
+    given = [one if one.mpp and not one.mpp_is_common else replace(one, mpp=mpp, mpp_is_common=True) for one in entries]
+    _check_meant_for_all([one for one in given if one.mpp_is_common], mpp)
+    return given
+
+
+def _check_meant_for_all(entries: list[Entry], mpp: float) -> None:
+    """A size that was given because some files state none must not overrule the others."""
+    stated = {}
+    for entry in entries:
+        with suppress(InputError), silently():  # a broken file is reported when its turn comes
+            stated[entry.name] = slides.stated_spacing(entry.files["slide"])
+    lacking = [name for name, own in stated.items() if own is None]
+    others = {name: own[1] for name, own in stated.items() if own and not np.allclose(own, mpp, rtol=SAME_PIXEL_SIZE)}
+    if lacking and others:
+        name, size = next(iter(others.items()))
+        raise InputError(
+            f"{listed(lacking, FEW)} states no pixel size, but {name} states {size:.4g} µm, so it is unclear which "
+            f"slides {mpp:g} µm is for: write it in those rows of the sheet's `mpp` column instead."
+        )
 
 
 def uniquely_named(entries: list[Entry]) -> list[Entry]:

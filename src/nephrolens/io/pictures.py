@@ -23,15 +23,18 @@ def read_picture(path: Path, *, is_labels: bool = False) -> Stack:
         check_untiled_size(path, picture.height, picture.width)
         if picture.format != "MPO" and getattr(picture, "n_frames", 1) > 1:  # MPO is a camera's JPEG with previews
             raise InputError(f"{path.name} is a stack of several frames: export one of them.")
-        modes = {"LA": "RGBA", "P": None} if is_labels else {"LA": "L", "P": "RGBA"}
-        mode = (modes | {"1": "L", "CMYK": "RGB", "YCbCr": "RGB"}).get(picture.mode)
-        if picture.format == "PNG" and picture.tile[0].args in ("RGB;16B", "RGBA;16B"):
-            from imagecodecs import png_decode  # Pillow keeps the high byte, where a 12-bit camera has little
-
-            pixels = png_decode(path.read_bytes())
-        else:
-            pixels = np.asarray(picture.convert(mode) if mode else picture)
         across, down = map(float, picture.info.get("dpi", (0, 0)))
         if MAX_JPEG_DENSITY in picture.info.get("jfif_density", ()):
             across = 0
-    return Stack(lambda _: [pixels], lambda: pixel_size.from_resolution(across, down, "inch"))
+    return Stack(lambda _: [_pixels(path, is_labels)], lambda: pixel_size.from_resolution(across, down, "inch"))
+
+
+def _pixels(path: Path, is_labels: bool) -> np.ndarray:
+    with reading(path, "an image"), Image.open(path, formats=FORMATS) as picture:
+        if picture.format == "PNG" and picture.tile[0].args in ("RGB;16B", "RGBA;16B"):
+            from imagecodecs import png_decode  # Pillow keeps the high byte, where a 12-bit camera has little
+
+            return png_decode(path.read_bytes())
+        modes = {"LA": "RGBA", "P": None} if is_labels else {"LA": "L", "P": "RGBA"}
+        mode = (modes | {"1": "L", "CMYK": "RGB", "YCbCr": "RGB"}).get(picture.mode)
+        return np.asarray(picture.convert(mode) if mode else picture)

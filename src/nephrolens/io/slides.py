@@ -106,6 +106,12 @@ def read_levels(path: Path) -> tuple[Sequence[Raster], Spacing | None, int | Non
     return levels, pixel_size.believed(stack.spacings(), file.name), stack.bits
 
 
+def stated_spacing(path: Path) -> Spacing | None:
+    """The pixel size that a file states, without reading its pixels."""
+    file = split_number(path)[0]
+    return pixel_size.believed(_contents(file).default.spacings(), file.name)
+
+
 def _open_file(path: Path, mpp: PixelSize | None) -> Slide:
     file, number = split_number(path)
     contents = _contents(file)
