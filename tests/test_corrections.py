@@ -179,6 +179,7 @@ def test_a_copy_of_a_slide_has_its_own_corrections(tmp_path):
     reject_a_tubule(out, "b")
     write_slide(tmp_path / "a.tif", 0)
     assert rejected(write_sheet(tmp_path, "ab"), out) == {"a": 0, "b": 1}
+    assert "each copy counts: a = b." in (out / "report.html").read_text()
 
 
 def test_work_outside_a_study_follows_the_content_too(tmp_path):

@@ -143,6 +143,7 @@ def _save_unfinished(study: Study, earlier: Study | None) -> None:
 
 def _settled(study: Study, scheduler: str | None) -> tuple[Study, dict[str, Outcome]]:
     """With what is one for all slides, and the outcomes of those that have failed so far, which have no say in it."""
+    settling.point_out_copies(study.entries)
     outcomes = {}
     for done, entry in enumerate(study.entries):
         report("Opening slides", done, len(study.entries))

@@ -30,6 +30,15 @@ SAMPLED_SLIDES = 12
 COMMON = Stage("common")
 
 
+def point_out_copies(entries: list[Entry]) -> None:
+    """A scan that was saved under two names would pass for two animals."""
+    names: dict[tuple[object, ...], list[str]] = {}
+    for entry in (one for one in entries if one.content):
+        names.setdefault((entry.content, entry.section), []).append(entry.name)
+    if copies := [" = ".join(own) for own in names.values() if len(own) > 1]:
+        notify(f"Some slides are one file under several names, and each copy counts: {listed(copies, FEW)}.")
+
+
 def sizes_differ(sizes: Mapping[str, float]) -> bool:
     return bool(sizes) and max(sizes.values()) > min(sizes.values()) * (1 + SAME_PIXEL_SIZE)
 
