@@ -12,14 +12,17 @@ from nephrolens._utils.words import FEW, listed
 from nephrolens.analysis import agreement
 from nephrolens.core.classes import ClassMapLike
 from nephrolens.core.errors import InputError
-from nephrolens.core.regions import split_regions
+from nephrolens.core.regions import excluded, split_regions
 from nephrolens.core.slide import Slide
+from nephrolens.core.structures import Structures
+from nephrolens.core.tiling import Box
 from nephrolens.io import outlines, tables
 from nephrolens.io.atomic import check_not_input
 from nephrolens.io.outlines import StructuresLike, natural_shape, read_structures
 from nephrolens.io.outputs import output_folder, replacing
 from nephrolens.io.settings import SettingsLike, files_named, settings_among
 from nephrolens.io.slides import ImageLike, open_slide, slide_name
+from nephrolens.pipeline.masks import united
 from nephrolens.settings import Importing
 
 SCORES = "scores.csv"
@@ -29,28 +32,30 @@ def overlaps_of(
     found: Any, truth: Any, image: ImageLike | None, how: Importing
 ) -> dict[str, dict[str, agreement.Overlap]]:
     """For each class that both sides have, the overlap on each image."""
-    overlaps: dict[str, dict[str, agreement.Overlap]] = {}
+    by_image: dict[str, dict[str, agreement.Overlap]] = {}
+    nothing: dict[str, agreement.Overlap] = {}
+    our_classes: list[str] = []
+    their_classes: list[str] = []
     for name, pair in _pairs(found, truth).items():
-        shape, is_known = (
-            (open_slide(image).shape, True) if image is not None else natural_shape(pair, how.outline_scale)
-        )
-        blank = Slide.blank(shape, name)
-        readings = zip(pair, (replace(how, outline_scale=None), how), strict=True)  # the scale is the truth's
-        ours, theirs = (split_regions(read_structures(one, blank, how))[0] for one, how in readings)
-        # Labels without a class are taken to be of the one class that the other side has.
-        if len(ours.classes) == len(theirs.classes) == 1 and any(
-            map(outlines.is_unnamed, ours.classes + theirs.classes)
-        ):
-            shared = min(ours.classes + theirs.classes, key=outlines.is_unnamed)
+        ours, theirs, pixels = _read(name, pair, image, how)
+        our_classes = list(dict.fromkeys(our_classes + ours.classes))
+        their_classes = list(dict.fromkeys(their_classes + theirs.classes))
+        if shared := _shared_class(ours.classes, theirs.classes):
             ours, theirs = (one.assign(**{"class": shared}) for one in (ours, theirs))
-        if ours and theirs and not set(ours.classes) & set(theirs.classes):
-            raise InputError(
-                f"The found outlines have {', '.join(ours.classes)} and the true ones {', '.join(theirs.classes)}: "
-                "name them alike with --class-map or --class-name."
-            )
-        for kind in dict.fromkeys(theirs.classes + ours.classes):
-            overlap = agreement.overlap(ours.of_class(kind), theirs.of_class(kind))
-            overlaps.setdefault(kind, {})[name] = overlap if is_known else replace(overlap, pixels=np.nan)
+        nothing[name] = replace(agreement.overlap(ours.of_class(), theirs.of_class()), pixels=pixels)
+        by_image[name] = {
+            kind: replace(agreement.overlap(ours.of_class(kind), theirs.of_class(kind)), pixels=pixels)
+            for kind in dict.fromkeys(theirs.classes + ours.classes)
+        }
+    if shared := _shared_class(our_classes, their_classes):  # also on the images where one side has nothing
+        by_image = {name: {shared: one} for name, own in by_image.items() for one in own.values()}
+    elif our_classes and their_classes and not set(our_classes) & set(their_classes):
+        raise InputError(
+            f"The found outlines have {', '.join(our_classes)} and the true ones {', '.join(their_classes)}: "
+            "name them alike with --class-map or --class-name."
+        )
+    kinds = dict.fromkeys(kind for own in by_image.values() for kind in own)
+    overlaps = {kind: {name: by_image.get(name, {}).get(kind, nothing[name]) for name in nothing} for kind in kinds}
     if not overlaps:
         raise InputError("Both sets of outlines are empty, so there is nothing to compare.")
     on_both = {
@@ -63,13 +68,43 @@ def overlaps_of(
     return on_both or overlaps
 
 
+def _read(
+    name: str, pair: tuple[Any, Any], image: ImageLike | None, how: Importing
+) -> tuple[Structures, Structures, float]:
+    """The found and the true objects outside what the truth excludes, and how many pixels that leaves, if known."""
+    scale = how.outline_scale  # it is the truth's
+    shape, is_known = natural_shape(pair, scale) if image is None else (open_slide(image).shape, True)
+    if image is None and is_known and scale and not natural_shape(pair[:1], None)[1]:
+        shape = round(shape[0] * scale), round(shape[1] * scale)
+    blank, pixels = Slide.blank(shape, name), Box.of(shape).area if is_known else np.nan
+    ours = split_regions(read_structures(pair[0], blank, replace(how, outline_scale=None)))[0]
+    theirs, regions = split_regions(read_structures(pair[1], blank, how))
+    if left_out := excluded(regions):
+        ours, theirs = (one.without(left_out, least_share=0.5) for one in (ours, theirs))
+        pixels -= united(left_out).areas.sum()
+    return ours, theirs, pixels
+
+
+def _shared_class(ours: list[str], theirs: list[str]) -> str | None:
+    """Labels without a class are taken to be of the one class that the other side has."""
+    is_shared = len(ours) == len(theirs) == 1 and any(map(outlines.is_unnamed, ours + theirs))
+    return min(ours + theirs, key=outlines.is_unnamed) if is_shared else None
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for path in sorted(one for one in folder.iterdir() if one.suffix.lower() in outlines.READABLE):
+        if (other := files.setdefault(slide_name(path), path)) != path:
+            raise InputError(
+                f"{folder} has both {other.name} and {path.name}: keep only the outlines to compare in it."
+            )
+    return files
+
+
 def _pairs(found: Any, truth: Any) -> dict[str, tuple[Any, Any]]:
     if not all(isinstance(one, str | Path) and Path(one).is_dir() for one in (found, truth)):
         return {slide_name(Path(truth)) if isinstance(truth, str | Path) else "image": (found, truth)}
-    ours, theirs = (
-        {slide_name(path): path for path in sorted(Path(one).iterdir()) if path.suffix.lower() in outlines.READABLE}
-        for one in (found, truth)
-    )
+    ours, theirs = _files_in(Path(found)), _files_in(Path(truth))
     if lone := sorted(ours.keys() ^ theirs.keys()):
         raise InputError(f"Only one of the two folders has {listed(lone, FEW)}: give both the same file names.")
     return {name: (ours[name], theirs[name]) for name in theirs}
