@@ -10,9 +10,11 @@ import nephrolens
 from nephrolens import InputError
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
+from nephrolens.core.tiling import Box
 from nephrolens.datasets.synthetic import generate
+from nephrolens.io.outlines import write_structures
 from nephrolens.segmentation.learned.model import load_model
-from nephrolens.training.lessons import Outlined
+from nephrolens.training.lessons import Outlined, tiles_of
 from nephrolens.training.teaching import Result
 
 
@@ -83,3 +85,18 @@ def test_too_few_outlines(slide, tissue, tmp_path):
     with pytest.raises(InputError, match="3 or more outlines, and 2 count"):
         nephrolens.train([Outlined(slide, "a", two, None)], tmp_path / "a.onnx")
     assert not (tmp_path / "a.onnx").exists()
+
+
+def test_each_section_of_a_slide_teaches_only_its_own_outlines(spotted, tmp_path, monkeypatch):
+    image, labels = spotted
+    halves = [Structures.from_box(Box(0, x, 640, x + 260), name, labels.shape) for name, x in (("a", 0), ("b", 380))]
+    write_tiff(tmp_path / "a.tif", image, 1.0)
+    write_structures(tmp_path / "a.geojson", Structures.concat([Structures.from_labels(labels, "spot"), *halves]), None)
+    sheet = pd.DataFrame({"slide": tmp_path / "a.tif", "structures": tmp_path / "a.geojson", "section": ["a", "b"]})
+    taught = []
+    monkeypatch.setattr("nephrolens.api.learning.teach", lambda *given: taught.extend(given) or (b"", pd.DataFrame()))
+    nephrolens.train(sheet, tmp_path / "a.onnx")
+    slides, classes = taught[:2]
+    assert classes == ["spot"]
+    assert [len(one.structures) for one in slides] == [10, 10]
+    assert sum(tile.usable[32:-32, 32:-32].sum() for tile in tiles_of(slides[0], classes, 1, None, 9)) == 640 * 260

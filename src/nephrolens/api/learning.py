@@ -47,13 +47,16 @@ def _slides(sheet: SheetLike | list[Outlined], mpp: float | None, settings: Sett
     if isinstance(sheet, list):
         return sheet
     study, slides = Study.open(sheet) if Study.is_at(sheet) else None, []
-    for done, entry in enumerate(entries := entries_with(sheet, mpp)):
+    entries = entries_with(sheet, mpp)
+    sections = [entry.section for entry in entries if entry.section]
+    for done, entry in enumerate(entries):
         report("Reading outlines", done, len(entries))
-        slides.append(
+        one = (
             outlined_in(study, entry)
             if study
             else outlined(entry, open_slide(entry.files["slide"], entry.mpp), settings)
         )
+        slides.append(one.in_section(entry.section, sections) if one and entry.section else one)
     if (left_out := sum(one is None for one in slides)) and left_out < len(slides):
         notify(f"Left out {number_of(left_out, 'slide')} without imported or corrected outlines.")
     return [one for one in slides if one]

@@ -1,16 +1,17 @@
 """From a lab's outlines or scribbles to the tiles that a head is taught on."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import cv2
 import numpy as np
 
 from nephrolens.core.classes import EXCLUDE, PARENT_CLASS, TRAINING_REGION
-from nephrolens.core.regions import named_area
+from nephrolens.core.regions import named_area, split_regions
 from nephrolens.core.slide import Slide
-from nephrolens.core.structures import Structures
+from nephrolens.core.structures import Structures, within
 from nephrolens.core.tiling import Box, grid
 from nephrolens.segmentation.learned.description import BACKGROUND
 from nephrolens.segmentation.tissue import find_tissue
@@ -33,6 +34,14 @@ class Outlined:
     def complete_in(self, region: str | None) -> Structures:
         regions = self.regions or Structures.empty(self.slide.shape)
         return named_area(regions, region) if region else regions.of_class(TRAINING_REGION)
+
+    def in_section(self, name: str, sections: Sequence[str]) -> Self:
+        """With the rest of the slide excluded, as that is another subject's."""
+        structures, regions = split_regions(self.structures, self.regions, sections)
+        area, shape = named_area(regions, name), self.slide.shape
+        rest = Structures.from_box(Box.of(shape), EXCLUDE, shape).without(area)
+        regions = Structures.concat([*filter(None, [regions]), rest])
+        return replace(self, structures=structures.take(within(structures, area)), regions=regions)
 
 
 def fitting_pixel_size(slides: Sequence[Outlined], classes: Sequence[str], limits: tuple[float, float]) -> float:
