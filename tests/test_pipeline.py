@@ -20,8 +20,9 @@ from nephrolens._utils import memory
 from nephrolens._utils.progress import notify
 from nephrolens.cli import app
 from nephrolens.cohort.work import Work
+from nephrolens.core.regions import settled, without_excluded
 from nephrolens.core.slide import Slide
-from nephrolens.core.structures import Structures
+from nephrolens.core.structures import Structures, within
 from nephrolens.core.tiling import Box
 from nephrolens.io import identity
 from nephrolens.io.outlines import write_structures
@@ -29,7 +30,9 @@ from nephrolens.pipeline.inputs import Inputs
 from nephrolens.pipeline.pipeline import Pipeline
 from nephrolens.pipeline.stages import MEASURE
 from nephrolens.pipeline.store import Store
+from nephrolens.pipeline.summary import summarise
 from nephrolens.segmentation import finders
+from nephrolens.segmentation.learned.model import shipped_path
 from nephrolens.settings import DECLARED, Finding
 
 SHAPE = SIZE, SIZE
@@ -279,3 +282,68 @@ def test_memory_is_released_only_after_a_large_slide(monkeypatch):
     for pixels in (10**6, memory.LARGE_SLIDE_PIXELS):
         memory.release_after(pixels)
     assert len(collections) == 1
+
+
+def test_a_drawn_cortex_keeps_the_artefacts_that_were_found_in_it():
+    found = Structures.concat([box("artefact", 10, 10, 20, 20), box("medulla", 40, 0, 60, 50)]).assign(found=1.0)
+    regions = settled(Structures.concat([found, box("cortex", 0, 0, 50, 50).assign(found=0.0)]))
+    sizes = dict(zip(regions.objects["class"], regions.areas, strict=True))
+    assert sizes == {"cortex": 2500, "artefact": 100, "medulla": 500}
+
+
+def test_a_glomerulus_whose_corner_is_excluded_stays_cut_in_every_count():
+    image, glomerulus, corner = small_tissue(0).image, box("glomerulus", 50, 50, 150, 150), box("exclude", 0, 0, 99, 99)
+    table = nephrolens.quantify(image, mpp=0.5, stain="pas", structures=glomerulus, regions=corner)
+    assert table.set_index("region").loc["glomerulus", "glomeruli"] == 0
+    summary = summarise(Slide.from_arrays([image], 0.5), without_excluded(glomerulus, corner), corner)
+    assert summary["glomeruli_per_mm2_tissue"] * summary["tissue_mm2"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(("region", "regions"), [("cortex", None), ("middle", box("middle", 110, 110, 290, 290))])
+def test_tubules_that_reach_into_a_region_are_not_its_interstitium(monkeypatch, zoned, region, regions):
+    everywhere = finders.find
+
+    def find(slide, settings, area, *more):
+        found = everywhere(slide, settings)
+        return found.take(within(found, area) & ~found.is_class("interstitium"))
+
+    monkeypatch.setattr(finders, "find", find)
+    tissue, how = small_tissue(0), {"classes": "all", "region": region, "regions": regions, "keep_artefacts": True}
+    interstitium = np.asarray(nephrolens.segment(tissue.image, mpp=0.5, **how).of_class("interstitium")) > 0
+    assert interstitium.any()
+    assert not tissue.labels["tubule"][interstitium].any()
+
+
+def test_given_nuclei_are_not_lost_at_a_coarse_pixel_size():
+    tissue, columns = small_tissue(0), ["nuclei_count", "nuclei_neighbors_mean"]
+    whole, how = box("tubule", 0, 0, *SHAPE), {"mpp": 0.5, "nuclei": tissue.nuclei, "features": "nuclei"}
+    fine, coarse = (nephrolens.measure(tissue.image, whole, measure_at=size, **how)[columns] for size in (None, 4))
+    pd.testing.assert_frame_equal(coarse, fine)
+
+
+def test_the_description_of_a_model_for_nuclei_is_in_the_key(tmp_path):
+    small_sheet(tmp_path, "a")
+    (model := tmp_path / "theirs.onnx").write_text("weights")
+    inputs, keys = Inputs(tmp_path / "a.tif", name="a", content="a", structures=tmp_path / "a.geojson"), set()
+    for description in ('{"mpp": 0.5}', '{"mpp": 0.25}'):
+        model.with_suffix(".json").write_text(description)
+        keys.add(Pipeline(inputs, Settings(nuclei=model), Store(tmp_path / "a")).key(MEASURE))
+    assert len(keys) == 2
+
+
+def test_quantify_leaves_out_artefacts_beside_a_model_of_ones_own(monkeypatch, zoned):
+    monkeypatch.setattr(
+        "nephrolens.pipeline.outliner.find_artefacts", lambda *_: box("artefact", 0, 0, SIZE // 4, SIZE)
+    )
+    how = {"mpp": 0.5, "stain": "pas", "model": shipped_path("kidney"), "classes": "glomerulus"}
+    shares = [
+        nephrolens.quantify(small_tissue(0).image, keep_artefacts=keeps, **how)["artefact_share"][0]
+        for keeps in (False, True)
+    ]
+    assert shares == pytest.approx([0.25, 0], abs=0.02)
+
+
+def test_the_table_of_nuclei_names_their_regions(tmp_path):
+    how = {"mpp": 0.5, "method": "watershed", "stain": "pas", "regions": box("cortex", 0, 0, *SHAPE)}
+    nephrolens.nuclei(small_tissue(0).image, table=tmp_path / "nuclei.csv", **how)
+    assert set(pd.read_csv(tmp_path / "nuclei.csv")["region"]) == {"cortex"}

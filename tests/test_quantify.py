@@ -74,7 +74,8 @@ def test_pale_smooth_tissue_counts(field):
 
 def test_regions_and_structures_have_rows(field):
     made, left = restain(field, "dab", 0.3), np.indices((512, 512))[1] < 200
-    table = rows(made.image, "dab", structures=field.labels, regions={"left": left * 1})
+    table = rows(made.image, "dab", structures=field.labels, regions={"left": left * 1, "tissue": ~left * 1})
+    assert table.loc[["left", "outlined_tissue"], "area_mm2"].sum() == pytest.approx(table.loc["tissue", "area_mm2"])
     assert {"tissue", "left", "tuft", "glomerulus", "tubule", "interstitium"} <= set(table.index)
     assert table.loc["left", "positive_fraction"] == pytest.approx(made.positive[left].mean(), abs=0.01)
     inside = len(np.unique(field.nuclei[made.positive & (field.labels["glomerulus"] > 0)]))

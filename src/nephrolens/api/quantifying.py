@@ -68,7 +68,8 @@ def quantify(
     slide.spacing  # noqa: B018  # an unknown pixel size is the first thing to report
     slide.require_color("quantifying a stain")
     pipeline.inputs = replace(pipeline.inputs, stain=calibration.slide_stain(slide, chosen.staining))
-    pipeline.settings = chosen.changed(classes=(*chosen.finding.classes, *[ARTEFACT] * (not chosen.finding.model)))
+    if not (chosen.finding.classes and chosen.finding.keep_artefacts):  # no classes at all would mean glomeruli
+        pipeline.settings = chosen.changed(classes=(*chosen.finding.classes, ARTEFACT))
     survey = pipeline.survey(*pipeline.corrected())
     table = quantities_table(slide, survey)
     if path:

@@ -56,7 +56,8 @@ def settled(regions: Structures | None, sections: Iterable[str] = ()) -> Structu
     if not regions:
         return None
     own, found = regions.take(~is_found(regions)), regions.take(is_found(regions))
-    found = found.take(~found.is_class(*set(own.classes) - {ARTEFACT})).without(own.of_class(CORTEX))
+    found = found.take(~found.is_class(*set(own.classes) - {ARTEFACT}))
+    found = found.without(own.of_class(CORTEX), found.is_class(MEDULLA))
     both = Structures.concat([own, found])
     both = both.without(both.of_class(MEDULLA), both.is_class(CORTEX)).numbered()
     is_section = both.objects["class"].str.lower().isin([canonical(name).lower() for name in sections])

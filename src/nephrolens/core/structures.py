@@ -129,10 +129,13 @@ class Structures:
         return points
 
     @property
+    def _is_cut(self) -> np.ndarray | bool:
+        return self.objects[CUT].eq(True).to_numpy(bool) if CUT in self.objects else False
+
+    @property
     def touches_border(self) -> np.ndarray:
         """Which objects are cut by the image's border, or are marked as `cut` by another."""
-        is_cut = self.objects[CUT].eq(True).to_numpy(bool) if CUT in self.objects else False
-        return (self.boxes == Box.of(self.shape)).any(axis=1) | is_cut
+        return (self.boxes == Box.of(self.shape)).any(axis=1) | self._is_cut
 
     @property
     def labels(self) -> np.ndarray:
@@ -280,6 +283,11 @@ class Structures:
         unmapped = None if self.unmapped is None else self.unmapped.transformed(scale, shift, shape)
         return type(self)(self.objects.drop(columns=DRAWN, errors="ignore"), runs, offsets, shape, unmapped)
 
+    def grown(self, reach_um: ArrayLike, mpp: float) -> Structures:
+        """Each object with all that lies within its reach, to about a micrometre."""
+        outlines = shapely.buffer(shapely.simplify(self.outlines(), 1 / mpp), np.divide(reach_um, mpp))
+        return Structures.from_outlines(outlines, self.objects[["class", "label"]], self.shape)
+
     def merged(self, groups: np.ndarray, objects: pd.DataFrame) -> Self:
         """Join masks that don't overlap: each object becomes part of the row of `objects` that `groups` gives."""
         owners = np.repeat(groups.astype(np.int64), np.diff(self.offsets))
@@ -305,7 +313,7 @@ class Structures:
         left = type(self)(near.objects, *_less(near.runs, near.offsets, others.runs, self.shape), self.shape)
         is_cut = left.areas < near.areas
         left = left.assign(**{DRAWN: near.objects[DRAWN].mask(is_cut, None)}) if DRAWN in near.objects else left
-        left = left.assign(**{CUT: is_cut.astype(float)}) if mark else left
+        left = left.assign(**{CUT: (is_cut | near._is_cut).astype(float)}) if mark else left
         stays = left.areas > near.areas * np.broadcast_to(least_share, len(self))[is_near]
         return replace(Structures.concat([self.take(~is_near), left.take(stays)]), unmapped=self.unmapped)
 

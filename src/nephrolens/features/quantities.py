@@ -8,7 +8,6 @@ from typing import Self
 import cv2
 import numpy as np
 import pandas as pd
-import shapely
 
 from nephrolens.core.classes import ARTEFACT, SEARCHED
 from nephrolens.core.regions import describing, excluded
@@ -24,7 +23,7 @@ from nephrolens.stains.declaration import BLANK
 from nephrolens.stains.model import StainModel, level_of
 from nephrolens.stains.shading import evenly_lit
 
-TISSUE = "tissue"
+TISSUE, OUTLINED_TISSUE = "tissue", "outlined_tissue"
 MPP, BLOCK, CELL_UM = 0.7, 1536, 4.0
 LARGE_LUMEN_UM = 50
 LEAST_CHROMA = 0.08  # in density, or of a pale cell's density; a shadow has less
@@ -189,9 +188,7 @@ class Surveyor:
 
 
 def _with_adventitia(arteries: Structures, mpp: float) -> Structures:
-    reach = np.clip(ADVENTITIA_RADII * np.sqrt(arteries.areas / np.pi), *np.divide(ADVENTITIA_UM, mpp))
-    cuffs = shapely.buffer(shapely.simplify(arteries.outlines(), 1 / mpp), reach)
-    return Structures.from_outlines(cuffs, arteries.objects[["class", "label"]], arteries.shape)
+    return arteries.grown(np.clip(ADVENTITIA_RADII * np.sqrt(arteries.areas / np.pi) * mpp, *ADVENTITIA_UM), mpp)
 
 
 def survey(
@@ -204,11 +201,11 @@ def survey(
 ) -> Survey:
     """Tally the tissue, each region and each class of structure, as far as they lie in all `areas`."""
     surveyor = Surveyor(slide, stain, structures, regions)
-    unlisted = {TISSUE, "nucleus", SEARCHED, *(("artery", "lumen") if stain.stain.shows_fibrosis else ())}
+    unlisted = {"nucleus", SEARCHED, *(("artery", "lumen") if stain.stain.shows_fibrosis else ())}
     members: dict[str, list[tuple[Structures, np.ndarray]]] = {TISSUE: []}
     for source in surveyor.sources:
         for name in (one for one in source.classes if one not in unlisted):
-            members.setdefault(name, []).append((source, source.is_class(name)))
+            members.setdefault(OUTLINED_TISSUE if name == TISSUE else name, []).append((source, source.is_class(name)))
     whole = {}
     for name in (one for one in GLOMERULAR if one in members):
         own = Structures.concat([source.take(chosen) for source, chosen in members[name]])

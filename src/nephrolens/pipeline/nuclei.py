@@ -55,9 +55,11 @@ def describe_nuclei(slide: Slide, nuclei: Structures, protocol: Protocol) -> pd.
     return pd.concat([part[list(columns)].copy() for part in parts]).sort_index().rename(columns=columns)
 
 
-def nuclei_table(slide: Slide, found: Structures, around: Structures | None, settings: Staining) -> pd.DataFrame:
+def nuclei_table(
+    slide: Slide, found: Structures, around: Structures | None, settings: Staining, regions: Structures | None = None
+) -> pd.DataFrame:
     """A row for each nucleus, with the label and class of the smallest structure around it."""
-    rows = identify(slide, Structures.concat([found, *filter(None, [around])])).iloc[: len(found)]
+    rows = identify(slide, Structures.concat([found, *filter(None, [around])]), regions).iloc[: len(found)]
     protocol = Protocol(slide_stain(slide, settings, found))
     return rows.join(describe_nuclei(slide, found, protocol).add_prefix("nucleus_"))
 

@@ -26,6 +26,9 @@ from nephrolens.pipeline.stages import ARTEFACTS, ARTEFACTS_FILE, FIND, FOUND_FI
 from nephrolens.pipeline.store import Record, Stage, Store
 from nephrolens.segmentation import finders
 from nephrolens.segmentation.artefacts import find_artefacts
+from nephrolens.segmentation.learned.model import model_files
+from nephrolens.segmentation.methods import method_of
+from nephrolens.segmentation.nuclei import is_method
 from nephrolens.segmentation.sclerosis import LEAST_HUMAN_UM, called, usual_width, widths_of
 from nephrolens.segmentation.tissue import find_tissue, remember_tissue
 from nephrolens.settings import Finding, Settings
@@ -62,7 +65,10 @@ class Outliner:
         return digest(stage.name, release_identity(), earlier, identity([values, chosen, computed]))
 
     def _setting(self, name: str) -> object:
-        return (name in FILE_SETTINGS and file_of(self.settings, name)) or to_dict(self.settings)[name]
+        file = file_of(self.settings, name) if name in FILE_SETTINGS else None
+        if name == "nuclei" and file and is_method(file.name) and file.is_file():
+            return model_files(file)  # its description decides as much as its weights
+        return file or to_dict(self.settings)[name]
 
     def _remembered[Result](self, key: object, make: Callable[[], Result]) -> Result:
         if key not in self._memory:
@@ -275,7 +281,9 @@ class Outliner:
 
 def without_artefacts(finding: Finding) -> Finding:
     """They have a finder of their own, unless a user's model was taught them."""
-    others = tuple(name for name in finding.classes if finding.model or canonical(name) != ARTEFACT)
+    others = tuple(name for name in finding.classes if canonical(name) != ARTEFACT)
+    if finding.model and others != finding.classes and ARTEFACT in method_of(finding).findable(finding):
+        return finding
     return replace(finding, classes=others)
 
 

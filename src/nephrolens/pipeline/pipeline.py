@@ -45,7 +45,7 @@ from nephrolens.segmentation import subcompartments
 from nephrolens.segmentation.interstitium import with_interstitium
 from nephrolens.segmentation.learned.runtime import precision
 from nephrolens.segmentation.learned.tubules import SHARP_MPP
-from nephrolens.segmentation.nuclei import is_method, why_no_nuclei
+from nephrolens.segmentation.nuclei import COARSEST_MPP, is_method, why_no_nuclei
 from nephrolens.segmentation.sampling import sample_of
 from nephrolens.segmentation.tissue import find_tissue, remember_tissue
 from nephrolens.stains.model import StainModel
@@ -207,8 +207,8 @@ class Pipeline(Outliner):
                     f"{slide.name} is enlarged from {source.mpp:.4g} to {slide.mpp:.4g} µm per pixel, "
                     "which smooths its texture."
                 )
-            structures, regions, given, custom, *areas = (
-                _moved(part, source, slide) for part in [structures, regions, given, protocol.rules.custom, *areas]
+            structures, regions, custom, *areas = (
+                _moved(part, source, slide) for part in [structures, regions, protocol.rules.custom, *areas]
             )
             protocol = replace(protocol, rules=replace(protocol.rules, custom=custom))
         chosen = chosen_objects(structures, areas, classes)
@@ -218,17 +218,13 @@ class Pipeline(Outliner):
                 structures.take(due) if len(due) < len(structures) else structures,
                 len(due) == len(chosen),
             )
-            if (
-                given is not None
-                or nuclear_morphometry.FAMILY in families
-                or not why_no_nuclei(slide)
-                or why_no_nuclei(source)
-            ):
-                return self._counted(slide, searched, given, protocol, colors, is_kept)
+            cannot_find = given is None and (nuclear_morphometry.FAMILY in families or why_no_nuclei(source))
+            if cannot_find or max(slide.spacing) <= COARSEST_MPP:
+                return self._counted(slide, searched, _moved(given, source, slide), protocol, colors, is_kept)
             # One coarse slide in a study must not take the nuclei from the others, which are counted as scanned.
             step = source.step_from(slide)
             searched = searched.transformed(1 / step, 0, source.shape)
-            found = self._counted(source, searched, None, protocol, colors, is_kept)
+            found = self._counted(source, searched, given, protocol, colors, is_kept)
             return found and Nuclei(
                 (found.centroids + 0.5) * step - 0.5,
                 found.measures,
