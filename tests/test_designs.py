@@ -144,3 +144,30 @@ def test_a_named_read_out_is_tested_alone_and_says_what_it_could_detect():
     assert not any(one.selected for one in others)
     power = TTestIndPower().power(named.detectable_in_sd, 6, 0.05, df=named.df)
     assert power == pytest.approx(0.8, abs=1e-3)
+
+
+def test_mice_numbered_within_each_genotype_are_not_taken_for_repeated():
+    table = two_factors([5] * 4).assign(subject=[f"mouse {n}" for n in range(1, 6)] * 4)
+    with pytest.raises(InputError, match="an id of its own"):
+        by_term(table, design="paired")
+    assert by_term(table, design="unpaired")["df"].tolist() == [16] * 3
+
+
+@pytest.mark.parametrize(
+    ("levels", "blank"), [("m f NA", "NA"), ("m f -", "-"), ("yes n.a.", "n.a."), ("ND HFD", None), ("- + ++", None)]
+)
+def test_a_word_for_no_value_is_no_level_of_a_covariate(levels, blank):
+    table = two_factors().assign(trait=np.resize(levels.split(), 22))
+    if blank:
+        with pytest.raises(InputError, match=f"'{blank}', which could mean no value"):
+            by_term(table, covariates="trait")
+    else:
+        assert set(by_term(table, covariates="trait")["df"]) == {19 - len(levels.split())}
+
+
+def test_it_is_said_when_a_subjects_mean_pools_two_kidneys(notices):
+    table = two_factors([5] * 4).assign(subject=[*"abcde" * 2, *"fghij" * 2])
+    by_term(table, design="paired")
+    assert not any("pool" in one for one in notices)
+    nephrolens.compare(table, "wt", by="genotype")
+    assert any("pool sham and uuo in the column treatment" in one for one in notices)

@@ -160,6 +160,17 @@ def test_an_outcome_is_read_as_it_was_typed():
     assert outcome_of(sheet, "now", 0.3, "then", ()).truth.tolist() == [False, True] * 6
     with pytest.raises(InputError, match="'>90' among its numbers"):
         outcome_of(sheet.assign(egfr=[">90", *map(str, range(11))]), "now", 0.3, "then", ("egfr",))
+    clinical = outcome_of(sheet.assign(sex=[None, *"fm" * 5, "f"]), "now", 0.3, "then", ("sex",)).clinical
+    np.testing.assert_array_equal(clinical["clinical_sex_m"][:3], [np.nan, 0, 1])
+
+
+def test_a_score_keeps_apart_the_mice_of_one_number(monkeypatch):
+    monkeypatch.setattr("nephrolens.analysis.score.TREES", 5)
+    monkeypatch.setattr("nephrolens.analysis.score.PENALTIES", 3)
+    table = simulated(0, 14, 1, 2).assign(grade=[0, 1] * 14)
+    assert sorted(
+        nephrolens.score_fit(table.assign(f0=table["f0"] + 9 * table["grade"]), "grade").subjects["group"]
+    ) == (sorted(table["group"]))
 
 
 def test_the_silhouette_finds_the_number_of_patterns():
@@ -169,6 +180,7 @@ def test_the_silhouette_finds_the_number_of_patterns():
 def test_patterns_are_mapped_named_and_applied_again(cohort, tmp_path):
     table = nephrolens.patterns(cohort, tmp_path / "a", embedding="features")
     assert len(table) == 6 * 4
+    assert {"control 000", "injured 000"} <= set(pd.read_csv(tmp_path / "a" / "subjects.csv")["subject"])
     assert len(list((tmp_path / "a" / "maps").iterdir())) == 6
     model = json.loads((tmp_path / "a" / "patterns.json").read_bytes())
     model["names"][0] = "fibrosis"
@@ -176,6 +188,8 @@ def test_patterns_are_mapped_named_and_applied_again(cohort, tmp_path):
     again = nephrolens.patterns(cohort, tmp_path / "b", saved=tmp_path / "a")
     assert again["pattern"].equals(table["pattern"])
     assert set(again["name"][again["pattern"] == 1]) == {"fibrosis"}
+    with pytest.raises(InputError, match="has CD68 and Ki67"):
+        nephrolens.patterns(pd.read_csv(cohort).assign(stain="dab", marker=["CD68"] * 2 + ["Ki67"] * 4), tmp_path / "c")
     with pytest.raises(InputError, match="at least 6 subjects"):
         nephrolens.patterns(pd.read_csv(cohort).assign(lost=[0, 0, 1, 1, 1, 1]), tmp_path / "c", outcome="lost")
 

@@ -28,7 +28,7 @@ from nephrolens.datasets.synthetic import generate
 from nephrolens.features.readouts import READOUTS
 from nephrolens.plots.panels import Dots, panel_figure
 from nephrolens.reports.answers import answers_of, figures_of
-from nephrolens.reports.methods import _origin
+from nephrolens.reports.methods import _origin, corrections_in_words
 from nephrolens.reports.prism import write_prism
 from nephrolens.reports.study_report import of_comparison
 from nephrolens.settings import Settings
@@ -213,6 +213,7 @@ def test_the_files_for_a_paper(finished_study):
         assert (tiff.mode, tiff.info["dpi"], round(tiff.width / 300 * 25.4)) == ("RGB", (300, 300), 180)
     assert (folder / "figure.pdf").read_bytes().startswith(b"%PDF")
     assert all(words in (folder / "figure.svg").read_text("utf-8") for words in ("20 µm<", "Mesangial index"))
+    assert "<dt>Glomeruli</dt><dd>control: " in (folder / "cases" / "000.html").read_text("utf-8")
     page = (folder / "report.html").read_text("utf-8").partition("</nav>")[2]
     assert page.index("at a glance") < page.index("Mesangial index") < page.index("Exploratory") < page.index("Methods")
 
@@ -306,3 +307,54 @@ def test_the_report_says_what_was_named_and_when(study):
     assert "Mesangial index and Area, named as primary. When the study&#39;s first results were shown, nothing" in page
     with pytest.raises(InputError, match="mesangial_index"):
         nephrolens.run(study.path, primary="mesangial_indx")
+
+
+def test_antibodies_are_never_pooled():
+    names = pd.Index([*"abcdefgh"], name="slide")
+    about = {"subject": [*"mnop"] * 2, "group": [*"xxyy"] * 2, "stain": "dab", "Antibody": ["CD68"] * 4 + ["Ki67"] * 4}
+    shares = {"positive_fraction_tissue": [0.1, 0.2, 0.3, 0.4, 0.9, 0.8, 0.7, 0.6], "quantified_mm2_tissue": 1.0}
+    slides = pd.DataFrame(about | shares, names).assign(problem=None, is_found=False)
+    table = glomeruli(slide=names, **about)
+    animals = animals_of(as_in_sheet(Dataset.of(table[:-1], slides, for_readouts=True))).table()
+    assert animals["positive_area_fraction"].tolist() == [0.1, 0.2, 0.3, 0.4]
+    assert animals["dab_Ki67_positive_area_fraction"].tolist() == [0.9, 0.8, 0.7, 0.6]
+
+    table = pd.DataFrame(about).assign(positive_area_fraction=shares["positive_fraction_tissue"])
+    comparison = comparison_of(Source(table.drop(columns="stain")), "x", covariates="Antibody")
+    (answer,) = answers_of(comparison)
+    assert (answer.label, answer.results["effect"].item()) == ("Positive share, CD68", pytest.approx(0.2))
+    assert "Ki67 are only listed in animals.csv" in comparison.data.exclusions[0]
+    as_treatment = table.assign(subject=names, group=table["Antibody"])
+    assert nephrolens.compare(as_treatment, "CD68")["effect"].item() == pytest.approx(0.5)
+
+
+def test_qupaths_classifications_are_classes():
+    table = pd.DataFrame({"subject": [*"abcd"] * 2, "group": [*"xxyy"] * 2, "Area": [9, 10, 11, 12, 1, 2, 1, 2]})
+    ours = nephrolens.compare(table.assign(Classification=["Glomerulus"] * 4 + ["Tubule"] * 4), "x")
+    assert ours.set_index("class")["mean_control"].to_dict() == {"Glomerulus": 9.5, "Tubule": 1.5}
+    assert nephrolens.compare(table.assign(Classification=[*"pqpq"] * 2), "x")["mean_control"].item() == 5.5
+
+
+def test_a_choice_of_classes_changes_none_of_their_read_outs():
+    capsules = glomeruli(slide=[*"abcd"], subject=[*"abcd"], group=[*"xxyy"])
+    tufts = capsules.assign(**{"class": "tuft"}, parent=capsules["label"], morphology_area=[900.0, 1000, 1500, 1700])
+    some, every = (
+        nephrolens.compare(pd.concat([capsules, tufts]), "x", classes=classes).set_index("feature")["effect"]
+        for classes in ("glomerulus", None)
+    )
+    assert some["glomerular_volume_um3"] == every["glomerular_volume_um3"] > 0
+
+
+def test_the_methods_tell_of_corrections_by_hand():
+    table = glomeruli(slide=[*"aab"], reviewed=[1, 1, 0])
+    data = Dataset.of(table, pd.DataFrame({"rejected": [0, 0, 3]}, pd.Index([*"abc"], name="slide")))
+    assert "by hand on 2 slides: 2 objects accepted, changed or added; 3 rejected" in corrections_in_words(data)
+    assert corrections_in_words(data, ["b"]) == ""
+
+
+def test_one_id_in_two_groups_is_two_cases_until_they_are_paired(tmp_path):
+    sheet = small_sheet(tmp_path, subject=[1, 1], kidney=["sham", "uuo"])
+    with pytest.raises(InputError, match="more than one group"):
+        nephrolens.run(sheet, tmp_path / "study", by="kidney", **QUICK)
+    assert sorted(file.stem for file in tmp_path.glob("study/cases/*")) == ["sham 1", "uuo 1"]
+    assert pd.read_csv(tmp_path / "study" / "animals.csv")["group"].tolist() == ["sham", "uuo"]

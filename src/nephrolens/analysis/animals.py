@@ -6,16 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from nephrolens._utils.words import listed
 from nephrolens.analysis.dataset import ALL, FOUND_COLUMN, OBJECT_COUNT, SLIDE_COUNT, Dataset
 from nephrolens.analysis.labels import labels_of
 from nephrolens.analysis.summaries import subject_means
+from nephrolens.analysis.unlike import DAB, antibody_of, stain_title
 from nephrolens.core.classes import KNOWN_CLASSES
 from nephrolens.features.readouts import READOUTS, Readout
 from nephrolens.features.readouts.declared.glomeruli import density_in
 from nephrolens.features.readouts.evidence import Evidence
 from nephrolens.features.readouts.limits import Limit, limits_of
 from nephrolens.settings import as_names
-from nephrolens.stains import TITLES
 
 KEYS, CELL = ["group", "subject"], ["stain", "class", "group"]
 
@@ -84,9 +85,7 @@ class Animals:
         readout, own = READOUTS[name], stain or self.stains[name]
         evidence = self.evidence[own]
         sentences = [readout.basis(evidence) if readout.basis and not _is_given(readout, evidence) else ""]
-        sentences += [f"On the {TITLES.get(own, own)} slides."] * (
-            not stain and own != ALL and self.is_of_several_stains
-        )
+        sentences += [f"On the {stain_title(own)} slides."] * (not stain and own != ALL and self.is_of_several_stains)
         if found := [one for one in readout.rests_on if one in self.found]:
             is_rough = not set(found) <= {"glomerulus", "tuft"}
             sentences.append("Rests on found outlines, which are rough." if is_rough else "Rests on found outlines.")
@@ -138,11 +137,11 @@ def animals_of(data: Dataset, columns: Sequence[str] = ()) -> Animals:
         slides = slides.join(data.slides.drop(columns=slides.columns, errors="ignore"))
         slides = slides[slides["problem"].isna()]
     objects = everyone[data.lies_in_region(everyone.index)]
-    objects = objects.assign(weight=data.rows["weight"].reindex(objects.index, fill_value=0.0))
     areas, evidence, tables = data.areas(), {}, {}
     for stain in dict.fromkeys([*slides["stain"], *objects["stain"].unique(), ALL]):
         own = [part if stain == ALL else part[part["stain"] == stain] for part in (objects, slides)]
-        evidence[stain] = Evidence(data.table, areas, own[0], own[1], animals, stain, data.region, data.folder)
+        dye = DAB if antibody_of(stain) else stain
+        evidence[stain] = Evidence(data.table, areas, own[0], own[1], animals, dye, data.region, data.folder)
     is_stained, limits = len(evidence) > 1, limits_of(data.slides)
     cut: dict[Limit, list[str]] = {}
     for stain, one in evidence.items():
@@ -159,6 +158,12 @@ def animals_of(data: Dataset, columns: Sequence[str] = ()) -> Animals:
     about = _about(data, everyone, columns).set_axis(index).assign(**{SLIDE_COUNT: counts})
     sizes = data.rows.groupby([*CELL, "subject"], sort=False).size().rename(OBJECT_COUNT)
     withheld, means = [limit.in_words(names) for limit, names in cut.items()], subject_means(data, CELL)
+    unused = [stain for stain, own in tables.items() if own.size and stain not in stains.values()]
+    if untested := list(filter(None, map(antibody_of, unused))):
+        withheld.append(
+            f"Antibodies are never pooled, and the read-outs of {listed(untested)} are only listed in animals.csv: "
+            "to test them, give each antibody a sheet or table of its own."
+        )
     return Animals(about, readouts, stains, tables, evidence, _found_classes(data), withheld, means, sizes)
 
 
@@ -218,6 +223,6 @@ def _found_classes(data: Dataset) -> list[str]:
     if data.slides is not None:
         is_found |= rows["slide"].isin(data.slides.index[data.slides["is_found"]])
     found = set(rows["class"][pd.Series(is_found, rows.index)].unique())
-    for listed in table.get(FOUND_COLUMN, pd.Series()).dropna().unique():
-        found |= set(as_names(listed))
+    for names in table.get(FOUND_COLUMN, pd.Series()).dropna().unique():
+        found |= set(as_names(names))
     return [name for name in KNOWN_CLASSES if name in found]

@@ -13,6 +13,7 @@ import pandas as pd
 
 from nephrolens._utils.progress import notify
 from nephrolens._utils.words import listed
+from nephrolens.analysis.unlike import kept_apart
 from nephrolens.core.classes import EXCLUDE, canonical
 from nephrolens.core.errors import InputError
 from nephrolens.features.readouts import READOUT, READOUTS
@@ -84,7 +85,7 @@ class Dataset:
     rows
         For each row that counts, under its position in `table`: `stain`, `class`, `subject`, `slide` and `weight`.
     everyone
-        The same without `weight`, for all rows of `table`, and after them for each slide that has none.
+        The same for all rows of `table`, and after them for each slide that has none.
     slides
         What is known of each slide of a study, under its name.
     exclusions
@@ -133,8 +134,12 @@ class Dataset:
         readouts = [name for name in chosen if name in READOUTS and for_readouts]
         chosen = [name for name in chosen if name not in readouts]
         data = cls(table, chosen, rows.assign(weight=1.0), everyone, slides, region=region or None, readouts=readouts)
-        if "touches_border" in table:  # on all rows, so that no choice of class or region changes a weight
-            data = replace(data, rows=rows.assign(weight=data._weights()))
+        others = [name for name in table if name == "group" or name not in targets]
+        # Weighted on all rows, so that no choice of class or region changes a weight.
+        everyone = kept_apart(everyone, others, data.of_everyone).assign(
+            weight=data._weights() if "touches_border" in table else 1.0
+        )
+        data = replace(data, rows=(rows := everyone.head(len(table))), everyone=everyone)
         if classes:
             names = _among(as_names(classes), rows["class"], "class")
             readouts = [name for name in readouts if READOUTS[name].of_class in names]

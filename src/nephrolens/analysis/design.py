@@ -14,6 +14,7 @@ from nephrolens.analysis.dataset import ALL, Dataset
 from nephrolens.analysis.labels import labels_of
 from nephrolens.analysis.subject_tests import Model
 from nephrolens.core.errors import InputError, check_choice
+from nephrolens.io.table_cells import MISSING, TEXT_COLUMNS
 from nephrolens.settings import as_names
 from nephrolens.settings.choices import DESIGNS
 
@@ -203,11 +204,12 @@ def grouped(data: Dataset, by: str, cutoff: float | None = None, merge: str | No
     return data
 
 
-def as_in_sheet(data: Dataset) -> Dataset:
-    """The rows with whatever `group` the sheet gave them, where nothing is compared."""
-    if "group" not in data.table:
-        return _with_groups(data, pd.Series(ALL, data.everyone.index), "group")
-    return _with_groups(data, labels_of(data.of_everyone("group")).fillna("no group"), "group")
+def as_in_sheet(data: Dataset, factors: Sequence[str] = ()) -> Dataset:
+    """The rows with whatever `group` the sheet gave them, in some `factors` or in that column. Nothing is compared."""
+    names = factors or ["group"] * ("group" in data.table)
+    labels = [labels_of(data.of_everyone(name)).fillna(f"no {name}") for name in names]
+    first, *others = labels or [pd.Series(ALL, data.everyone.index)]
+    return _with_groups(data, first.str.cat(others, ", ") if others else first, "group")
 
 
 def _levels_in(data: Dataset, by: str) -> pd.Series:
@@ -254,6 +256,8 @@ def design_of(
         raise InputError(f"No subject is {empty[0]}, and two factors need every combination: compare by one column.")
     levels = labels.loc[data.everyone.index].groupby(data.everyone["subject"], sort=False).nunique()
     within = _paired_in(levels > 1, design)
+    if len(set(within) - set(_OF_OBJECTS)) > 1:
+        _check_not_numbered_by_level(levels.index, within)
     return data, Design(factors, cells, within, stages, list(covariates), _covariate_tables(data, covariates))
 
 
@@ -274,9 +278,48 @@ def _paired_in(varies: pd.DataFrame, design: str | None) -> list[str]:
     return list(varies.columns[varies.any()])
 
 
+def pooled_in_words(data: Dataset, design: Design) -> list[str]:
+    """A sentence for each column, such as `kidney` or `week`, whose few values the means of several subjects mix."""
+    names = data.sheet_columns if data.folder else list(data.table.select_dtypes(["str", "object"]))
+    known = {*design.factors, *design.covariates, *_OF_OBJECTS, *TEXT_COLUMNS} - ({"group"} - set(design.factors))
+    rows, sentences = data.everyone, []
+    for name in names:
+        if name in known or (values := labels_of(data.of_everyone(name))).nunique() > FEW:
+            continue
+        if "slide" in data.table and values.groupby(rows["slide"]).nunique().max() > 1:  # it describes objects
+            continue
+        counts = values.groupby([rows[key] for key in ("subject", "group", "stain", "class")]).nunique()
+        if len(subjects := counts.index[counts > 1].unique("subject")) > 1:
+            sentences.append(
+                f"The means of {listed(list(subjects), FEW)} pool {listed(list(values.dropna().unique()))} in the "
+                f"column {name}. If those are different animals, kidneys or times, make it a second factor (--by), or "
+                "give each its own subject or group."
+            )
+    return sentences
+
+
+def _check_not_numbered_by_level(subjects: pd.Index, factors: list[str]) -> None:
+    """Mice 1 to 5 of each genotype, with two kidneys each, look like five mice that have both genotypes."""
+    numbers = subjects.str.extract(r"(\d+)\D*$", expand=False).astype(float)
+    if numbers.min() <= 1:
+        raise InputError(
+            f"The same subject ids ({listed(list(subjects), FEW)}) recur across both {' and '.join(factors)}, as if "
+            "animals were numbered anew in each group. Give each animal an id of its own, such as wt1 and ko1. If each "
+            "really has every combination, use ids that don't count from 1, such as letters."
+        )
+
+
 def check_covariate(values: pd.Series) -> None:
-    """One slip makes a column of numbers text, and each number would then be a category."""
-    levels = pd.Series(values.dropna().unique())
+    """One slip makes a column of numbers text, and each number would then be a category; and so would `NA`."""
+    levels = pd.Series(values.dropna().unique(), dtype="str")
+    is_blank = levels.str.casefold().isin(MISSING)
+    if (~is_blank).sum() < 2 or levels.str.contains("+", regex=False).any():  # as in ND and HFD, or - and +
+        is_blank &= levels.str.casefold().str.fullmatch(r"n\W?a\W?|nan|null")
+    if is_blank.any():
+        raise InputError(
+            f"Column '{values.name}' holds '{levels[is_blank].iloc[0]}', which could mean no value: fill it in, spell "
+            "it out if it is a category, or leave out that covariate."
+        )
     is_number = levels.str.fullmatch(r"[-+]?\d*[.,]?\d+")
     if values.name != "batch" and 0.5 < is_number.mean() < 1:
         raise InputError(f"Column '{values.name}' holds '{levels[~is_number].iloc[0]}' among its numbers: correct it.")

@@ -81,7 +81,11 @@ def outcome_of(
     event = labels.max()  # "below 60", "yes" or 1
     for name in texts.columns.intersection(names):
         check_covariate(subjects[name])
-    numbers = pd.get_dummies(subjects[names], drop_first=True).astype(float) if names else subjects[[]]
+    parts = [  # a blank stays one, which the forest can take
+        pd.get_dummies(subjects[[name]], drop_first=True).astype(float).where(subjects[name].notna(), axis=0)
+        for name in names
+    ]
+    numbers = pd.concat([subjects[[]], *parts], axis=1)
     return Outcome(column, event, labels == event, numbers.add_prefix("clinical_"))
 
 

@@ -203,7 +203,12 @@ def fit_score(data: Dataset, column: str, object_class: str | None = None, upper
         notify(sentence := f"Left out for want of a blind score: {', '.join(lacking)}.")
         data = replace(data, exclusions=[*data.exclusions, sentence]).keeping(numbers.notna())
         numbers = numbers.dropna()
-    means = subject_means(data.labelled("grade", numbers, "grade"), ["grade"])
+    data, keys = data.labelled("grade", numbers, "grade"), ["grade"]
+    if column != "group" and "group" in data.table:  # mouse 1 of two groups is two mice, even if they share a grade
+        groups = as_text(data.column("group")).fillna("no group")
+        if groups.groupby(data.rows["subject"]).nunique().max() > 1:
+            data, keys = data.labelled("group", groups, "group"), ["grade", "group"]
+    means = subject_means(data, keys)
     grades, subjects = (means.index.get_level_values(level).to_numpy() for level in ("grade", "subject"))
     levels = np.unique(grades)
     if not 2 <= len(levels) <= MAX_GRADES:

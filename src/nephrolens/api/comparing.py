@@ -11,6 +11,7 @@ from nephrolens.analysis.compare import Comparison, compare_groups
 from nephrolens.analysis.dataset import ALL, column_named
 from nephrolens.analysis.design import design_of, grouped
 from nephrolens.analysis.rank import rank_features
+from nephrolens.analysis.unlike import antibody_columns
 from nephrolens.api.sources import Source, TableLike
 from nephrolens.cohort.study import COMPARISON, POOLED, RESULTS, Study
 from nephrolens.core.errors import check_choice
@@ -46,7 +47,8 @@ def comparison_of(
     factors = factors_in(source.table, by)
     source.require_subjects()
     columns = [column_named(source.table, name, "a covariate") for name in as_names(covariates)]
-    data = source.dataset([*factors, *columns], features, exclude, region, classes, for_readouts=True)
+    targets = [*factors, *(name for name in columns if not antibody_columns([name]))]  # adjusting would still pool them
+    data = source.dataset(targets, features, exclude, region, classes, for_readouts=True)
     comparison = compare_groups(*design_of(data, factors, control, design, columns, order), primary)
     first = source.study.recall(QUESTION).get("named") if source.study else None
     if source.study and first is None and (source.study.path / RESULTS).exists():  # from before it was noted

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from nephrolens._utils.progress import notify, prefixed, report
+from nephrolens._utils.words import listed
 from nephrolens.analysis.outcome import outcome_of, predict
 from nephrolens.analysis.patterns import Patterns, neighbours, subject_features
+from nephrolens.analysis.unlike import antibody_of, kept_apart
 from nephrolens.api.studies import entries_with
 from nephrolens.cohort import settling
 from nephrolens.cohort.folder import folder_name
@@ -47,6 +49,21 @@ def _recipe(study: Study, embedding: str) -> Recipe:
     if not (colors := settling.mean_colors(study, study.entries)):
         raise InputError("Finding patterns needs colour slides that can be read: check the files.")
     return Recipe(embedding, mpp, colors, stain)
+
+
+def _check_one_antibody(study: Study, about: pd.DataFrame) -> None:
+    stains = [study.stain_of(entry) or "" for entry in study.entries]
+    rows = kept_apart(about[["subject"]].assign(stain=stains), list(about), about.__getitem__)
+    if antibodies := sorted(set(filter(None, map(antibody_of, rows["stain"])))):
+        raise InputError(f"Antibodies are never pooled, and the sheet has {listed(antibodies)}: use one.")
+
+
+def _told_apart(about: pd.DataFrame) -> pd.Series:
+    """Mouse 1 of two groups is two mice, or two kidneys, and their shares are not to be pooled."""
+    groups = about["group"].astype("str").fillna("no group")
+    return about["subject"].mask(
+        groups.groupby(about["subject"]).transform("nunique") > 1, groups + " " + about["subject"]
+    )
 
 
 def patterns(
@@ -91,6 +108,7 @@ def patterns(
     about = pd.DataFrame(
         [entry.about | {"subject": str(entry.about.get("subject") or entry.name)} for entry in study.entries]
     )
+    _check_one_antibody(study, about)
     target = outcome_of(about, outcome, cutoff, baseline, as_names(covariates)) if outcome else None
     given = PatternModel.open(Path(saved)) if saved else None
     recipe = given.recipe if given else _recipe(study, check_choice("embedding", embedding, EMBEDDINGS))
@@ -103,6 +121,10 @@ def patterns(
         np.concatenate([one[1] for one in parts]),
     )
     del parts
+    if not target and "group" in about:  # with one outcome in all its groups, an id is one subject
+        table["subject"] = table["slide"].map(
+            dict(zip([one.name for one in study.entries], _told_apart(about), strict=True))
+        )
     standardise = recipe.embedding == "features"
     found = given.patterns if given else Patterns.fit(descriptions, standardise, count)
     slides = {entry.name: (str(entry.files["slide"]), entry.mpp) for entry in study.entries}

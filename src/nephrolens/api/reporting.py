@@ -10,7 +10,7 @@ from nephrolens.analysis.dataset import Dataset
 from nephrolens.analysis.design import as_in_sheet
 from nephrolens.api.sources import Source
 from nephrolens.cohort.running import PAPER_FIGURES, PRISM
-from nephrolens.cohort.study import ANIMALS, RESULTS, Study
+from nephrolens.cohort.study import ANIMALS, COMPARISON, RESULTS, Study
 from nephrolens.core.errors import InputError
 from nephrolens.features.readouts import READOUT
 from nephrolens.io.atomic import write_bytes
@@ -22,14 +22,16 @@ from nephrolens.reports.answers import answers_of, figures_of
 from nephrolens.reports.cases import CASES, write_cases
 from nephrolens.reports.page import write_report
 from nephrolens.reports.prism import write_prism
+from nephrolens.settings import as_names
 
 COMPARISON_FILES = (RESULTS, ANIMALS, REPORT, PRISM, *PAPER_FIGURES)
 
 
-def _everyone(source: Source, features: str | None) -> tuple[Dataset, Animals]:
+def _everyone(source: Source, features: str | None, factors: list[str]) -> tuple[Dataset, Animals]:
     """Whatever their groups, and whatever region a comparison chose."""
-    data = as_in_sheet(source.dataset(features=features, for_readouts=True))
-    return data, animals_of(data)
+    data = source.dataset(factors, features, for_readouts=True)
+    factors = [name for name in factors if name in data.sheet_columns]
+    return (data := as_in_sheet(data, factors)), animals_of(data, factors)
 
 
 def write_comparison(comparison: Comparison, out: Path, study: Study | None, umap: str | None = None) -> Path:
@@ -47,8 +49,10 @@ def write_comparison(comparison: Comparison, out: Path, study: Study | None, uma
         for name in PAPER_FIGURES:
             write_bytes(scratch / name, files[Path(name).suffix[1:]])
         if study and is_home:
+            columns = comparison.data.sheet_columns
             with silently():
-                write_cases(scratch, study, *_everyone(Source(comparison.data.table, study), READOUT))
+                everyone = _everyone(Source(comparison.data.table, study), READOUT, list(comparison.design.factors))
+                write_cases(scratch, study, *everyone, not set(comparison.design.within).isdisjoint(columns))
         factors = " and ".join(comparison.design.factors)
         title = f"{', '.join(comparison.groups[1:])} against {comparison.control}"
         write_report(
@@ -64,8 +68,9 @@ def write_description(source: Source, why: str) -> None:
     """Write what a study tells without a comparison, and `why` it has none."""
     study, data, animals = source.study, None, None
     assert study
+    asked = [name.casefold() for name in as_names(study.recall(COMPARISON).get("by"))]
     try:
-        data, animals = _everyone(source, None)
+        data, animals = _everyone(source, None, [name for name in source.table if name.casefold() in asked])
     except InputError as error:
         notify(sentence := f"No read-outs or case pages are written. {error}")
         why = f"{why} {sentence}"
@@ -79,5 +84,5 @@ def write_description(source: Source, why: str) -> None:
             if len(animals.readouts.columns):
                 groups = list(data.everyone["group"].unique())
                 write_prism(scratch / PRISM, {str(name): own for name, own in animals.readouts.items()}, groups)
-            write_cases(scratch, study, data, animals)
+            write_cases(scratch, study, data, animals, paired=False)
         write_report(scratch, study.path.name, study_report.without_comparison(study, data, animals, why))

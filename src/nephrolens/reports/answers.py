@@ -12,6 +12,7 @@ from nephrolens._utils.words import FEW, listed
 from nephrolens.analysis.compare import Comparison
 from nephrolens.analysis.dataset import ALL
 from nephrolens.analysis.design import TREND
+from nephrolens.analysis.unlike import antibody_of
 from nephrolens.cohort.study import Study
 from nephrolens.features.names import label_of
 from nephrolens.features.readouts import READOUT, READOUTS
@@ -42,7 +43,8 @@ def answer_of(comparison: Comparison, rows: pd.DataFrame) -> Answer:
     stain, kind, name = rows[KEYS].iloc[0]
     animals = comparison.animals
     if kind == READOUT:
-        return Answer(name, label_of(name), animals.readouts[name], rows)
+        label = ", ".join(filter(None, [label_of(name), antibody_of(stain)]))
+        return Answer(name, label, animals.readouts[name], rows)
     where = [one for one in (kind, stain if animals.is_of_several_stains else ALL) if one != ALL]
     values = animals.means[name].xs(stain, level="stain").xs(kind, level="class").reindex(animals.about.index)
     return Answer("_".join([*where, name]), ", ".join([label_of(name), *where]), values, rows)

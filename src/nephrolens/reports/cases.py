@@ -9,8 +9,9 @@ import pandas as pd
 
 from nephrolens._utils.progress import report, silently
 from nephrolens._utils.words import listed
-from nephrolens.analysis.animals import Animals
+from nephrolens.analysis.animals import KEYS, Animals
 from nephrolens.analysis.dataset import ALL, SLIDE_COUNT, Dataset
+from nephrolens.analysis.unlike import stain_title
 from nephrolens.cohort.folder import folder_name
 from nephrolens.cohort.study import Study
 from nephrolens.core.errors import InputError
@@ -23,9 +24,8 @@ from nephrolens.features.readouts.declared.glomeruli import sclerosis_calls
 from nephrolens.io.atomic import write_bytes
 from nephrolens.plots.gallery import MARGIN, Picture, thumbnail
 from nephrolens.plots.outlined_slide import outlined_slide
-from nephrolens.reports.methods import measuring_in_words, readouts_in_words
+from nephrolens.reports.methods import corrections_in_words, measuring_in_words, readouts_in_words
 from nephrolens.reports.page import Section, page, shown
-from nephrolens.stains import TITLES
 
 CASES = "cases"
 FOR_RESEARCH = "For research use only. This page is no diagnosis, and no pathologist has signed it."
@@ -33,16 +33,22 @@ MAX_ARTERIES = 24
 NOT_MEASURED = "not measured"
 
 
-def write_cases(scratch: Path, study: Study, data: Dataset, animals: Animals) -> None:
-    """Into the scratch folder of `replacing`. A page whose slides and words haven't changed keeps its pictures."""
+def write_cases(scratch: Path, study: Study, data: Dataset, animals: Animals, paired: bool) -> None:
+    """Into the scratch folder of `replacing`. A page whose slides and words haven't changed keeps its pictures.
+
+    Unless they are known to be `paired`, the subjects of one id in two groups are two cases.
+    """
     objects, meanings = _listed_objects(data, animals), readouts_in_words(animals, list(animals.readouts))
     slides = data.everyone.drop_duplicates("slide")
-    for done, (subject, own) in enumerate(by_subject := slides.groupby("subject", sort=False)):
-        report("Writing case pages", done, by_subject.ngroups)
-        file, title, names = f"{CASES}/{folder_name(str(subject))}.html", f"Case {subject}", list(own["slide"])
+    is_shared = (slides.groupby("subject")["group"].transform("nunique") > 1) & (not paired)
+    cases = slides["subject"].mask(is_shared, slides["group"] + " " + slides["subject"])
+    for done, (case, own) in enumerate(by_case := slides.groupby(cases, sort=False)):
+        report("Writing case pages", done, by_case.ngroups)
+        file, title, names = f"{CASES}/{folder_name(str(case))}.html", f"Case {case}", list(own["slide"])
         rows = objects[objects["slide"].isin(names)]
-        words = [_summary(study, animals, str(subject), own, rows), _readouts(animals, str(subject))]
-        methods = Section("Methods", [measuring_in_words(study, names)], notes=[meanings] * bool(meanings))
+        words = [_summary(study, animals, own, rows), _readouts(animals, own)]
+        done_by = list(filter(None, [measuring_in_words(study, names), corrections_in_words(data, names)]))
+        methods = Section("Methods", done_by, notes=[meanings] * bool(meanings))
         known = page(title, [*words, methods]) + str([study.outcomes[name].key for name in names]).encode()
         key, earlier = hashlib.sha256(known).hexdigest(), study.path / file
         if earlier.is_file() and key.encode() in (content := earlier.read_bytes())[:1000]:
@@ -75,7 +81,16 @@ def _sclerosis(glomeruli: pd.DataFrame) -> str:
     return f"{called.sum():.0f} of {len(called)}{' assessed' * (len(called) < len(glomeruli))} ({called.mean():.0%})"
 
 
-def _summary(study: Study, animals: Animals, subject: str, slides: pd.DataFrame, objects: pd.DataFrame) -> Section:
+def _of_case(table: pd.DataFrame, slides: pd.DataFrame) -> pd.DataFrame:
+    """The rows of a table of animals that some slides are from, under their groups."""
+    return table[table.index.isin(pd.MultiIndex.from_frame(slides[KEYS]))].droplevel("subject")
+
+
+def _by_group(words: dict[str, str]) -> str:
+    return "; ".join(f"{where}: " * (len(words) > 1) + own for where, own in words.items())
+
+
+def _summary(study: Study, animals: Animals, slides: pd.DataFrame, objects: pd.DataFrame) -> Section:
     rows, warnings = [], [FOR_RESEARCH]
     for name, stain in slides[["slide", "stain"]].itertuples(index=False):
         if problem := study.outcomes[name].problem:
@@ -88,7 +103,7 @@ def _summary(study: Study, animals: Animals, subject: str, slides: pd.DataFrame,
         rows.append(
             {
                 "Slide": name,
-                "Stain": TITLES.get(stain),
+                "Stain": None if stain == ALL else stain_title(stain),
                 "Tissue (mm²)": summary.get("tissue_mm2"),
                 "Cortex (mm²)": summary.get("cortex_mm2"),
                 "Glomeruli": len(glomeruli),
@@ -98,22 +113,24 @@ def _summary(study: Study, animals: Animals, subject: str, slides: pd.DataFrame,
                 "Rejected in review": summary.get("rejected"),
             }
         )
-    glomeruli, is_several = objects[objects["class"] == "glomerulus"], len(rows) > 1
+    measured = slides[slides["slide"].isin([row["Slide"] for row in rows])]
+    glomeruli = {  # a treated kidney and its partner have no total that means anything
+        str(group): objects[(objects["class"] == "glomerulus") & objects["slide"].isin(own)]
+        for group, own in measured.groupby("group", sort=False)["slide"]
+    }
     facts = {
         name: listed(list(dict.fromkeys(map(shown, own.dropna()))))
-        for name, own in animals.about.xs(subject, level="subject").reset_index().drop(columns=SLIDE_COUNT).items()
+        for name, own in _of_case(animals.about, slides).reset_index().drop(columns=SLIDE_COUNT).items()
     }
     facts = {str(name): text for name, text in facts.items() if text and (name, text) != ("group", ALL)}
     if rows:
-        shares = _values(animals, subject, "interstitial_fraction")
+        shares = _values(animals, slides, "interstitial_fraction")
         facts |= {
-            "Glomeruli": f"{len(glomeruli)}"
-            + f", on {len(rows)} slides; one that lies in several sections counts in each" * is_several,
-            "Globally sclerosed": _sclerosis(glomeruli),
-            "Interstitial share": "; ".join(
-                f"{value:.0%}{f' ({where})' * (len(shares) > 1)}" for where, value in shares.items()
-            )
-            or NOT_MEASURED,
+            "Glomeruli": _by_group({group: f"{len(own)}" for group, own in glomeruli.items()})
+            + f", on {len(rows)} slides; one that lies in several sections counts in each"
+            * (len(rows) > len(glomeruli)),
+            "Globally sclerosed": _by_group({group: _sclerosis(own) for group, own in glomeruli.items()}),
+            "Interstitial share": _by_group({where: f"{value:.0%}" for where, value in shares.items()}) or NOT_MEASURED,
             "Arteries": f"{np.sum(objects['class'] == 'artery')} outlined",
         }
     if animals.found:
@@ -127,29 +144,32 @@ def _summary(study: Study, animals: Animals, subject: str, slides: pd.DataFrame,
     return Section("Summary", warnings=warnings, facts=facts, table=table, notes=list(notices))
 
 
-def _columns(animals: Animals, subject: str) -> dict[str, tuple[str, pd.Series]]:
-    """The stain and the read-outs of each of a subject's groups and stains, under a heading."""
+def _columns(animals: Animals, slides: pd.DataFrame) -> dict[str, tuple[str, pd.Series]]:
+    """The stain and the read-outs of each of a case's groups and stains, under a heading."""
     found = {
         (str(group), stain): values.dropna()
         for stain, table in animals.by_stain.items()
-        for group, values in table.xs(subject, level="subject").iterrows()
+        for group, values in _of_case(table, slides).iterrows()
         if values.notna().any()
     }
     has_groups, has_stains = (len({key[n] for key in found} - {ALL}) > 1 for n in (0, 1))
     columns: dict[str, tuple[str, pd.Series]] = {}
     for (group, stain), values in found.items():
-        heading = ", ".join([group] * has_groups + [TITLES.get(stain, "any stain")] * has_stains) or "Value"
+        heading = (
+            ", ".join([group] * has_groups + ["any stain" if stain == ALL else stain_title(stain)] * has_stains)
+            or "Value"
+        )
         earlier = columns.get(heading)
         columns[heading] = (earlier[0], pd.concat([earlier[1], values])) if earlier else (stain, values)
     return columns
 
 
-def _values(animals: Animals, subject: str, name: str) -> dict[str, float]:
-    return {heading: own[name] for heading, (_, own) in _columns(animals, subject).items() if name in own}
+def _values(animals: Animals, slides: pd.DataFrame, name: str) -> dict[str, float]:
+    return {heading: own[name] for heading, (_, own) in _columns(animals, slides).items() if name in own}
 
 
-def _readouts(animals: Animals, subject: str) -> Section:
-    columns, rows = _columns(animals, subject), []
+def _readouts(animals: Animals, slides: pd.DataFrame) -> Section:
+    columns, rows = _columns(animals, slides), []
     for name, readout in READOUTS.items():
         if stains := [stain for stain, own in columns.values() if name in own]:
             basis = animals.basis(name, ALL if readout.any_stain else stains[0])

@@ -14,6 +14,7 @@ from nephrolens.analysis.compare import Comparison
 from nephrolens.analysis.dataset import ALL, Dataset
 from nephrolens.analysis.design import TREND
 from nephrolens.analysis.step_down import ALPHA
+from nephrolens.analysis.unlike import antibody_of, stain_title
 from nephrolens.cohort.study import Study
 from nephrolens.core.tiling import map_tiles
 from nephrolens.features import radiomics
@@ -25,7 +26,6 @@ from nephrolens.plots.objects import boxes, scatter
 from nephrolens.reports.answers import contrast_in_words, plot_of_readout
 from nephrolens.reports.examples import pictures_of
 from nephrolens.reports.page import Section, p_text, shown
-from nephrolens.stains import TITLES
 
 FINDINGS_IN_WORDS = 10
 FINDINGS_PLOTTED, PLOTTED_AFTER_READOUTS = 4, 2
@@ -55,7 +55,7 @@ def _compartment(finding: Any) -> str:
 def _stain(comparison: Comparison, finding: Any) -> str:
     """A heading that tells one stain's finding from another's."""
     is_needed = comparison.animals.is_of_several_stains and finding["class"] != READOUT
-    return f"{TITLES.get(finding['stain'], finding['stain'])}: " * is_needed
+    return f"{stain_title(finding['stain'])}: " * bool(is_needed or antibody_of(finding["stain"]))
 
 
 def in_words(finding: Any) -> str:
@@ -148,7 +148,7 @@ def warnings_of(comparison: Comparison) -> list[str]:
         " Findings that depend on staining are marked as confounded. Stain and scan the groups together, or in "
         "balanced batches."
     )
-    return [sentence + advice for sentence in comparison.confounders]
+    return comparison.pooled + [sentence + advice for sentence in comparison.confounders]
 
 
 def _of_features(comparison: Comparison) -> pd.DataFrame:

@@ -6,11 +6,13 @@ from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 
+import pandas as pd
+
 from nephrolens._utils.words import listed, number_of
 from nephrolens.analysis import paper_rule
 from nephrolens.analysis.animals import Animals
 from nephrolens.analysis.compare import Comparison
-from nephrolens.analysis.dataset import ALL
+from nephrolens.analysis.dataset import ALL, Dataset
 from nephrolens.analysis.step_down import ALPHA
 from nephrolens.cohort.folder import OUTLINES
 from nephrolens.cohort.sheet import Entry
@@ -100,6 +102,21 @@ def measuring_in_words(study: Study, slides: Collection[str] = ()) -> str:
         f"Nuclei were imported for {number_of(brought_nuclei, 'slide')}." * (has_nuclei and brought_nuclei > 0),
         f"The feature sets were {listed(settings.measuring.features)}.",
         f"Settings were the defaults{', except for these: ' * bool(changed)}{'; '.join(changed)}.",
+    )
+
+
+def corrections_in_words(data: Dataset, slides: Collection[str] = ()) -> str:
+    """What people did to the outlines of some of a study's `slides`, or of all."""
+    if data.slides is None:
+        return ""
+    done = data.slides.loc[list(slides) or slice(None)].reindex(columns=["rejected", "excluded_mm2"]).astype(float)
+    reviewed = data.table["slide"][data.table.get("reviewed", pd.Series(0, data.table.index)).gt(0)].value_counts()
+    reviewed, rejected = reviewed.reindex(done.index, fill_value=0), done["rejected"].fillna(0).astype(int)
+    touched, marked = int((reviewed + rejected > 0).sum()), int(done["excluded_mm2"].gt(0).sum())
+    return _prose(
+        f"Outlines were reviewed by hand on {number_of(touched, 'slide')}: {number_of(int(reviewed.sum()), 'object')} "
+        f"accepted, changed or added; {rejected.sum():,} rejected." * bool(touched),
+        f"Regions marked for exclusion were left out on {number_of(marked, 'slide')}." * bool(marked),
     )
 
 

@@ -1,11 +1,10 @@
 """The sections of a study's or a table's report, from the study at a glance to the methods."""
 
-import pandas as pd
-
 from nephrolens._utils.words import listed, number_of
 from nephrolens.analysis.animals import Animals
 from nephrolens.analysis.compare import Comparison
 from nephrolens.analysis.dataset import ALL, Dataset
+from nephrolens.analysis.unlike import stain_title
 from nephrolens.cohort.study import Study
 from nephrolens.core.classes import counted
 from nephrolens.features.names import label_of, title_of
@@ -13,9 +12,8 @@ from nephrolens.reports import answers as answers_report
 from nephrolens.reports import comparison as comparison_report
 from nephrolens.reports.answers import Answer, Figures
 from nephrolens.reports.calibration import calibration_in_words, calibration_section, outliers
-from nephrolens.reports.methods import measuring_in_words, readouts_in_words, statistics_in_words
+from nephrolens.reports.methods import corrections_in_words, measuring_in_words, readouts_in_words, statistics_in_words
 from nephrolens.reports.page import Section
-from nephrolens.stains import TITLES
 
 GLANCE = "The study at a glance"
 _HIDDEN = "^tissue_(lightness|green|blue)|_um$|^white_|^dye[12]_|^stain_(depth|strength)$|^threshold$"
@@ -34,7 +32,7 @@ def _facts(
     }
     if "slide" in data.table:
         stains = data.everyone.drop_duplicates("slide")["stain"].value_counts().drop(ALL, errors="ignore")
-        by_stain = ", ".join(f"{TITLES.get(str(name), name)}: {count}" for name, count in stains.items())
+        by_stain = ", ".join(f"{stain_title(str(name))}: {count}" for name, count in stains.items())
         facts["Slides"] = f"{data.everyone['slide'].nunique():,}" + f" ({by_stain})" * bool(by_stain)
     if study or len(data.rows) > len(about):
         each = animals.counts.groupby(["class", "group", "subject"], sort=False).sum().unstack("class")
@@ -51,10 +49,7 @@ def _facts(
             set(animals.found) - {"glomerulus", "tuft"}
         )
     if study and data.slides is not None:
-        reviewed = int(data.table.get("reviewed", pd.Series()).gt(0).sum())
-        rejected = int(data.slides["rejected"].sum())
-        done = f"{number_of(reviewed, 'object')} accepted, changed or added; {rejected:,} rejected."
-        facts["Corrected by hand"] = done if reviewed or rejected else "Nothing."
+        facts["Corrected by hand"] = corrections_in_words(data) or "Nothing."
     return facts
 
 
@@ -93,6 +88,7 @@ def of_comparison(
     facts |= _facts(data, animals, comparison.groups, study, comparison.paired)
     methods = [
         measuring_in_words(study) if study else "",
+        corrections_in_words(data),
         calibration_in_words(study) if study else "",
         readouts_in_words(animals, [one.name for one in answers if one.is_readout]),
         statistics_in_words(comparison),
@@ -114,7 +110,8 @@ def of_comparison(
 
 def without_comparison(study: Study, data: Dataset | None, animals: Animals | None, why: str) -> list[Section]:
     """There are no `animals` where the sheet doesn't say who is who."""
-    methods = list(filter(None, [measuring_in_words(study), calibration_in_words(study)]))
+    corrections = corrections_in_words(data) if data else ""
+    methods = list(filter(None, [measuring_in_words(study), corrections, calibration_in_words(study)]))
     if data is None or animals is None:
         return [
             Section("Slides", warnings=[why], table=study.summary().dropna(axis=1, how="all")),
