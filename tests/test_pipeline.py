@@ -27,13 +27,14 @@ from nephrolens.core.tiling import Box
 from nephrolens.io import identity
 from nephrolens.io.outlines import write_structures
 from nephrolens.pipeline.inputs import Inputs
+from nephrolens.pipeline.nuclei import read_nuclei
 from nephrolens.pipeline.pipeline import Pipeline
 from nephrolens.pipeline.stages import MEASURE
 from nephrolens.pipeline.store import Store
 from nephrolens.pipeline.summary import summarise
 from nephrolens.segmentation import finders
 from nephrolens.segmentation.learned.model import shipped_path
-from nephrolens.settings import DECLARED, Finding
+from nephrolens.settings import DECLARED, Finding, Importing
 
 SHAPE = SIZE, SIZE
 FUNCTIONS = [name for name in nephrolens.__all__ if name.islower() and name != "reporting"]
@@ -321,6 +322,17 @@ def test_given_nuclei_are_not_lost_at_a_coarse_pixel_size():
     pd.testing.assert_frame_equal(coarse, fine)
 
 
+@pytest.mark.parametrize("names", [("structure", "Podocyte"), ("Negative", "Positive")])
+def test_given_nuclei_count_whatever_their_class(names):
+    nuclei = [box(name, 20, x, 30, x + 10) for name, x in zip(names, (20, 60), strict=True)]
+    others = [box("cortex", 0, 0, 99, 99), box("tuft", 40, 40, 50, 50)]
+    others += [box("cell", 18, 18, 32, 32), box("cast", 50, 0, 99, 99)] if "structure" in names else []
+    read = read_nuclei(Structures.concat(nuclei + others), Slide.blank(SHAPE, "a"), Importing())
+    assert (read.classes, read.labels.tolist(), read.boxes[:, 1].tolist()) == (["nucleus"], [1, 2], [20, 60])
+    with pytest.raises(InputError, match="outlines of cortex, tuft"):
+        read_nuclei(Structures.concat(others[:2]), Slide.blank(SHAPE, "a"), Importing())
+
+
 def test_the_description_of_a_model_for_nuclei_is_in_the_key(tmp_path):
     small_sheet(tmp_path, "a")
     (model := tmp_path / "theirs.onnx").write_text("weights")
@@ -343,7 +355,12 @@ def test_quantify_leaves_out_artefacts_beside_a_model_of_ones_own(monkeypatch, z
     assert shares == pytest.approx([0.25, 0], abs=0.02)
 
 
-def test_the_table_of_nuclei_names_their_regions(tmp_path):
-    how = {"mpp": 0.5, "method": "watershed", "stain": "pas", "regions": box("cortex", 0, 0, *SHAPE)}
-    nephrolens.nuclei(small_tissue(0).image, table=tmp_path / "nuclei.csv", **how)
-    assert set(pd.read_csv(tmp_path / "nuclei.csv")["region"]) == {"cortex"}
+def test_the_table_of_nuclei_names_regions_and_is_as_evenly_lit_as_any(tmp_path, notices):
+    falloff = np.exp(-0.25 * ((np.indices(SHAPE) / SIZE * 2 - 1) ** 2).sum(axis=0))
+    image, how = (small_tissue(0).image * falloff[..., None]).astype(np.uint8), {"mpp": 0.5, "stain": "pas"}
+    nephrolens.nuclei(image, method="watershed", table=tmp_path / "a.csv", regions=box("cortex", 0, 0, *SHAPE), **how)
+    table, whole = pd.read_csv(tmp_path / "a.csv"), box("tubule", 0, 0, *SHAPE)
+    assert set(table["region"]) == {"cortex"}
+    row = nephrolens.measure(image, whole, nuclei="watershed", features="nuclear_morphometry,color", **how).iloc[0]
+    assert any("evened out" in notice for notice in notices)
+    assert table["nucleus_brightness"].mean() == pytest.approx(row["nuclear_brightness_mean"], rel=0.002)

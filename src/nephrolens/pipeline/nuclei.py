@@ -9,7 +9,7 @@ import pandas as pd
 
 from nephrolens._utils.progress import notify
 from nephrolens.core import run_length as rle
-from nephrolens.core.classes import SEARCHED
+from nephrolens.core.classes import KNOWN_CLASSES, REGION_NAMES, SEARCHED
 from nephrolens.core.errors import InputError
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures, within
@@ -23,13 +23,15 @@ from nephrolens.pipeline.calibration import slide_stain
 from nephrolens.segmentation.nuclei import gathered, nuclei_in_bands, why_no_nuclei
 from nephrolens.settings import Importing, Settings, Staining
 from nephrolens.settings.choices import NUCLEI_METHODS
+from nephrolens.stains.shading import evenly_lit
 
 MEASURES, MASKS = NUCLEI_FILES = "counted.parquet", "counted_masks.parquet"
+LARGEST_TO_MEDIAN = 5  # of the areas of nuclei
 
 
 def find_nuclei(slide: Slide, settings: Settings, area: Structures | None = None) -> Structures:
     """The nuclei of a slide, or of `area`, by the method that the setting `nuclei` names."""
-    method = settings.measuring.nuclei
+    slide, method = evenly_lit(slide), settings.measuring.nuclei
     stain = slide_stain(slide, settings.staining, area) if method == "watershed" and not why_no_nuclei(slide) else None
     found = gathered(slide, (band.take(within(band, area)) for band in nuclei_in_bands(slide, method, stain, area)))
     if not found:
@@ -44,8 +46,18 @@ def nuclei_file(name: str) -> Path:
 
 
 def read_nuclei(source: StructuresLike, slide: Slide, how: Importing) -> Structures:
+    """Nuclei may bear a class of their own, such as `Positive`. Cells, structures and regions beside them are none."""
     found = read_structures(source, slide, Importing(class_name="nucleus", outline_scale=how.outline_scale))
-    return found.of_class("nucleus", SEARCHED) if found.is_class("nucleus", SEARCHED).any() else found
+    is_plain, is_classed = found.is_class("nucleus", SEARCHED), ~found.is_class(*KNOWN_CLASSES, *REGION_NAMES, SEARCHED)
+    if is_classed.any() and (plain := found.of_class("nucleus")):
+        is_classed &= found.areas <= LARGEST_TO_MEDIAN * np.median(plain.areas)
+        is_classed[found.holding(plain.centroids)[0]] = False
+    if found and not (is_plain | is_classed).any():
+        raise InputError(f"The nuclei were given as outlines of {', '.join(found.classes)}: choose the file of nuclei.")
+    if not is_classed.any():
+        return found.take(is_plain)
+    named = found.assign(**{"class": found.objects["class"].mask(is_classed, "nucleus")})
+    return named.take(is_plain | is_classed).numbered()
 
 
 def describe_nuclei(slide: Slide, nuclei: Structures, protocol: Protocol) -> pd.DataFrame:
@@ -61,7 +73,7 @@ def nuclei_table(
     """A row for each nucleus, with the label and class of the smallest structure around it."""
     rows = identify(slide, Structures.concat([found, *filter(None, [around])]), regions).iloc[: len(found)]
     protocol = Protocol(slide_stain(slide, settings, found))
-    return rows.join(describe_nuclei(slide, found, protocol).add_prefix("nucleus_"))
+    return rows.join(describe_nuclei(evenly_lit(slide), found, protocol).add_prefix("nucleus_"))
 
 
 def count_nuclei(
