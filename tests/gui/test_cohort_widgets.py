@@ -7,6 +7,7 @@ from qtpy.QtCore import QPoint, Qt
 
 from nephrolens.cohort.notebook import Notebook
 from nephrolens.plots.objects import drawn_points
+from nephrolens.widgets import study_jobs
 
 LEFT = Qt.MouseButton.LeftButton
 
@@ -40,15 +41,20 @@ def test_compare_plots_colours_and_goes_to_an_object(viewer, dock, study, qtbot,
     assert (maps.kind.currentText(), maps.feature.feature) == ("tubule", "morphology_area")
 
 
-def test_compare_asks_first_and_maps_a_read_out(viewer, dock, study):
+def test_compare_asks_first_and_maps_a_read_out(viewer, dock, study, monkeypatch):
     panel = dock("Compare")
     for name in ("results.csv", "question.json"):
         (study.path / name).unlink()
     type_in(panel.location, study.path)
     assert "what the study is about" in dock.press(panel, "Compare", fails=True)
     assert panel.comparison is None
+    monkeypatch.setattr(study_jobs, "run", (runs := []).append)
+    (study.path / "report.html").touch()
+    study_jobs.refresh_report(study)
     panel.question.setCurrentText("Epithelial height")
     assert "Epithelial height (" in dock.press(panel, "Compare")
+    study_jobs.refresh_report(study)
+    assert runs == [study.path]
     assert len(drawn_points(panel.figure.figure.axes[0])) == 6
     panel.search.setText("bowman")
     panel.table.selectRow(0)
@@ -62,7 +68,7 @@ def test_compare_asks_first_and_maps_a_read_out(viewer, dock, study):
     assert 20 < np.nanmedian(viewer.layers["Tubular diameter (µm)"].data) < 60
 
 
-def test_a_blind_review_reaches_the_comparison(viewer, dock, study):
+def test_a_blind_review_reaches_the_comparison(viewer, dock, study, monkeypatch):
     review = dock("Review")
     review.session.open_study(study)
     review.blind.setChecked(True)
@@ -71,6 +77,13 @@ def test_a_blind_review_reaches_the_comparison(viewer, dock, study):
     dock.press(review, "Reject")
     dock.press(compare := dock("Compare"), "Compare")
     assert "Rejected in review: 1 object." in compare.comparison.data.exclusions
+    written, compare.open_report = [], lambda _: None
+    monkeypatch.setattr(
+        "nephrolens.widgets.compare.write_comparison", lambda comparison, *_: written.append(comparison)
+    )
+    dock.press(review, "Undo")
+    dock.press(compare, "Report")
+    assert not any("Rejected" in sentence for sentence in written[0].data.exclusions)
 
 
 def test_explore_keeps_selections_notes_and_labels(dock, study, qtbot):
@@ -137,6 +150,8 @@ def test_patterns_are_a_layer_with_names(viewer, dock, study):
     type_in(panel.name, "fibrosis")
     dock.wait()
     assert "fibrosis" in (study.path / "patterns" / "patches.csv").read_text()
+    panel.session.close_study()
+    assert (panel.model, panel.out.text(), panel.gallery.count()) == (None, "", 0)
 
 
 def test_a_taught_model_is_used_next(dock, cohort, tmp_path):

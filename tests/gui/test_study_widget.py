@@ -7,6 +7,7 @@ from helpers import type_in
 from PIL import Image
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QTableWidgetSelectionRange
+from studies import first, reject
 from typer.testing import CliRunner
 
 import nephrolens
@@ -97,14 +98,23 @@ def test_a_failed_slide_is_marked_and_the_control_that_mends_it_is_shown(dock, t
     assert not panel.sheet.item(0, 0).toolTip()
 
 
-def test_a_folder_opened_again_has_its_studys_latest_sheet(dock, slides, tmp_path):
+def test_a_folder_opened_again_has_its_studys_latest_sheet_and_all_its_work(viewer, dock, slides, tmp_path):
     panel = dock("Study")
     panel.session.set("features", "morphology")
     dock.press(panel, "Folder", answer=slides)
     panel.out.setText(str(tmp_path / "elsewhere"))
-    for group in ("mistyped", "sham"):
-        panel.sheet.item(0, 2).setText(group)
-        dock.press(panel, "Run")
+    panel.sheet.item(0, 2).setText("mistyped")
+    panel.run()
+    assert not panel.sheet.isEnabled()
+    dock.wait()
+    dock.press(panel, "Folder", answer=slides)
+    viewer.open(slides / "injured1.tif", plugin="napari-nephrolens")
+    panel.session.correct(lambda work: work.corrected(reject(work.corrections, first(work, "tubule"))))
+    dock.wait()
+    panel.sheet.item(0, 2).setText("sham")
+    panel.out.setText(str(tmp_path / "copy"))
+    dock.press(panel, "Run")
+    assert Study.open(tmp_path / "copy").summary()["rejected"].tolist() == [0, 0, 0, 1]
     shutil.copy(slides / "control0.tif", slides / "new.tif")
     dock.press(panel, "Folder", answer=slides)
     assert panel.sheet.cells()["group"] == ["sham", None, None, None, None]

@@ -1,5 +1,6 @@
 """The Compare widget: which read-outs and features differ between groups."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from nephrolens.settings.choices import DESIGNS, HELP, UMAP_CHOICES
 from nephrolens.widgets import question
 from nephrolens.widgets.figure_view import FigureView
 from nephrolens.widgets.panel import FOLDER, UNSET, chosen_options, text_of
+from nephrolens.widgets.study_jobs import outdate_report
 from nephrolens.widgets.table_panel import TablePanel, label_columns
 from nephrolens.widgets.views import TableView, refill
 
@@ -88,6 +90,8 @@ class Compare(TablePanel):
         self.figure.picked.connect(self.action(self.show_row, 1))
         self.comparison: Comparison | None = None
         self._origin: object = None
+        self._kept: dict[str, Any] = {}  # the study's own choices, as the controls give them
+        self.session.study_changed.connect(self._clear_results)
 
     def _forget(self) -> None:
         """One table's design says nothing of the next's."""
@@ -99,14 +103,18 @@ class Compare(TablePanel):
             for line in self.lines.values():
                 line.clear()
 
-    def on_table(self, source: Source) -> None:
-        stored = source.study.recall(COMPARISON) if source.study else {}
-        if (origin := source.study.path if source.study else text_of(self.location)) != self._origin:
-            self._origin = origin
-            self._forget()
-        self.comparison = None  # it is of the table as it was before
+    def _clear_results(self) -> None:
+        self.comparison = None
         self.table.display(None)
         self.figure.hide()
+
+    def on_table(self, source: Source) -> None:
+        stored = source.study.recall(COMPARISON) if source.study else {}
+        origin = source.study.path if source.study else text_of(self.location)
+        if is_new := (origin, stored) != self._origin:  # a run may have been given other choices
+            self._origin = origin, stored
+            self._forget()
+        self._clear_results()
         by, second = [*(as_names(stored.get("by")) or ("group",)), NO_FACTOR][:2]
         refill(self.by, label_columns(source), self.by.currentText() or by)
         refill(self.second, [NO_FACTOR, *label_columns(source)], self.second.currentText() or second)
@@ -120,6 +128,8 @@ class Compare(TablePanel):
         self.design.setCurrentText(self._design() or stored.get("design") or UNSET)
         for name, line in self.lines.items():
             line.setText(line.text() or ",".join(as_names(stored.get(name))))
+        if is_new:
+            self._kept = self._choices()
 
     def _design(self) -> str | None:
         return self.design.currentText() if self.design.currentIndex() else None
@@ -135,25 +145,31 @@ class Compare(TablePanel):
             earlier = stored[n] if n < len(stored) else None
             refill(box, groups, box.currentText() if box.currentText() in groups else earlier or likely_control(groups))
 
-    def compare(self) -> None:
-        self.load(self._compare)
-
-    def _compare(self, source: Source) -> None:
-        if self.question.primary is None:
-            self.question.setFocus()
-            raise InputError(question.UNANSWERED)
+    def _choices(self) -> dict[str, Any]:
         by, control, second = self.by.currentText(), self.control.currentText(), self.second.currentText()
-        choices: dict[str, Any] = chosen_options(self.lines) | {
+        return chosen_options(self.lines) | {
             "by": [by, second] if second else by,
             "control": [control, self.reference.currentText()] if second else control,
             "design": self._design(),
             "primary": self.question.primary,
         }
 
+    def compare(self) -> None:
+        self.load(self._compare)
+
+    def _compare(self, source: Source, then: Callable[[], object] = lambda: None) -> None:
+        if self.question.primary is None:
+            self.question.setFocus()
+            raise InputError(question.UNANSWERED)
+        choices = self._choices()
+
         def job() -> Comparison:
             comparison = comparison_of(source, **choices)
             if source.study:
                 remember_shown(source.study, choices, comparison)
+                if choices != self._kept:
+                    outdate_report(source.study)
+                self._origin, self._kept = (source.study.path, choices), choices
             for sentence in (*comparison_report.warnings_of(comparison), comparison_report.verdict(comparison)):
                 notify(sentence)
             return comparison
@@ -164,6 +180,7 @@ class Compare(TablePanel):
             refill(self.plot, [BOXES, *comparison_report.overviews_of(comparison), *umaps], BOXES)
             self._list_results()
             self._draw()
+            then()
 
         self.runner.start(job, done)
 
@@ -217,19 +234,20 @@ class Compare(TablePanel):
         self.runner.start(job, done)
 
     def _ask_report(self) -> None:
-        if self.comparison is None or self.source is None:
+        """Corrections since the comparison have it made again."""
+        if self.comparison is None:
             raise InputError("There are no results yet: press Compare.")
-        if out := self.source.study.path if self.source.study else self.ask_path("A folder for the report", FOLDER):
-            self.write_report(out, self.open_report)
+        self.load(lambda source: self._report() if self.comparison else self._compare(source, self._report))
 
-    def write_report(self, out: Path, then: object = None) -> None:
+    def _report(self) -> None:
         comparison, source = self.comparison, self.source
         assert comparison and source
+        if not (out := source.study.path if source.study else self.ask_path("A folder for the report", FOLDER)):
+            return
         output_folder(out, COMPARISON_FILES, text_of(self.location))
 
         def done(path: Path) -> None:
             self.say(f"Saved {path}, with results.csv, animals.csv, prism.xlsx and the figures.")
-            if callable(then):
-                then(out)
+            self.open_report(out)
 
         self.runner.start(lambda: write_comparison(comparison, out, source.study), done)

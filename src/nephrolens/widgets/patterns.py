@@ -58,12 +58,20 @@ class Patterns(Panel):
         self.name.editingFinished.connect(self.action(self.rename))
         self.gallery, self.table = self.add(Gallery(2), 1), self.add(TableView(150))
         self.model: PatternModel | None = None
+        self._followed: Path | None = None
         self.session.study_changed.connect(self.action(self._follow_study))
         self.action(self._follow_study)()
 
     def _follow_study(self) -> None:
-        if (folder := self.session.results_folder(MAP)) and self.out.text() != str(folder):
-            self.out.setText(str(folder))
+        if (folder := self.session.results_folder(MAP)) != self._followed:
+            self._followed, self.model = folder, None
+            self.out.setText(str(folder or ""))
+            for box in (self.slide, self.pattern):
+                refill(box, [])
+            for shown in (self.legend, self.name):
+                shown.clear()
+            self.gallery.display({})
+            self.table.display(None)
             self.load(show=False)
 
     def find(self) -> None:
@@ -92,6 +100,8 @@ class Patterns(Panel):
             return (table := read_patches(folder)), typical_patches(table, model, self._slide, THUMBNAIL)
 
         def done(result: tuple[pd.DataFrame, dict[int, list[np.ndarray]]]) -> None:
+            if model is not self.model:  # another study was opened meanwhile
+                return
             self.patches, self._pictures = result
             metrics = read_json(folder / METRICS, "metrics", 1)["groups"] if (folder / METRICS).is_file() else None
             self.table.display(metrics and pd.DataFrame(metrics).T.reset_index(names="features"))

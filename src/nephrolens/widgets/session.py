@@ -176,6 +176,7 @@ class Session(QObject):
         """Make an image layer the one that the widgets work on, and bring back what was saved on its file."""
         self.current = next((state for state in self.slides if state.canvas.image is image), None)
         if self.current is None and image is not None:
+            self._claim_for_study(image)
             self.current = state = SlideState(Canvas(self.viewer, image))
             state.channels = channels_with(image, self.images())
             state.colormaps = [one.colormap.name for one in state.channels]
@@ -185,6 +186,13 @@ class Session(QObject):
             self.runner.start(layers.compile_labels)  # while the user looks at the slide
         self.own_layers.align()
         self.work_changed.emit()
+
+    def _claim_for_study(self, image: Any) -> None:
+        """However a slide of the open study is opened, what is drawn on it must count there."""
+        if self.study and layers.SLIDE in image.metadata and (file := layers.file_of(image)):
+            file = file.resolve()
+            if entry := next((one for one in self.study.measured_entries() if one.files["slide"] == file), None):
+                image.metadata.setdefault(STUDY_SLIDE, (self.study, entry))
 
     def change(
         self,

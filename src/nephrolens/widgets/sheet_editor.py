@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from qtpy.QtCore import QObject, Signal
+from qtpy.QtCore import QObject, Qt, Signal
 from qtpy.QtGui import QColor, QKeySequence
 from qtpy.QtWidgets import QApplication, QTableWidget, QTableWidgetItem
 
@@ -84,12 +84,12 @@ class SheetEditor(QTableWidget):
         self.edited.emit()
 
     def mark(self, problems: Sequence[str | None]) -> None:
-        """Colour the slides that failed, with the cause as a tooltip."""
+        """Colour the slides that failed, with the cause as a tooltip. An emptied row is no slide."""
         self.blockSignals(True)
-        for row, problem in enumerate(problems):
-            if problem and (item := self.item(row, 0)):
-                item.setBackground(FAILED)
-                item.setToolTip(problem)
+        items = [item for row in range(self.rowCount()) if (item := self.item(row, 0)) and item.text().strip()]
+        for item, problem in zip(items, problems, strict=False):
+            item.setData(Qt.ItemDataRole.BackgroundRole, FAILED if problem else None)
+            item.setToolTip(problem or "")
         self.blockSignals(False)
 
     def keyPressEvent(self, event: Any) -> None:

@@ -9,6 +9,9 @@ import pandas as pd
 from nephrolens.cohort import locating, sheet
 from nephrolens.cohort.study import Study
 from nephrolens.io import tables
+from nephrolens.io.identity import is_present
+
+RESULTS_FOLDER = "nephrolens-study"
 
 
 def group_in(slide: str, names: Sequence[str]) -> str | None:
@@ -37,6 +40,16 @@ def sheet_of_folder(path: Path, earlier: Study | None, only: Sequence[Path]) -> 
     known = {entry.files["slide"] for entry in earlier.entries}
     is_new = [locating.located(name, path) not in known for name in table["slide"]]
     return pd.concat([sheet.sheet_of(earlier.entries, path.resolve())[0], table[is_new]])
+
+
+def usual_results_folder(source: Path, table: pd.DataFrame | None) -> Path:
+    """In a folder of slides, or beside a sheet, where it must not take the place of a study of other slides."""
+    if table is None:
+        return source / RESULTS_FOLDER
+    out = source.with_name(RESULTS_FOLDER)
+    known = {entry.files["slide"] for entry in Study.open(out).entries} if Study.is_at(out) else set()
+    is_other = known.isdisjoint(locating.located(cell, source.parent) for cell in table["slide"].dropna())
+    return source.with_name(f"{out.name}-{source.stem}") if is_other and any(map(is_present, known)) else out
 
 
 def sheet_in(path: Path) -> pd.DataFrame:

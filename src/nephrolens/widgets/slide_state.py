@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -52,8 +52,12 @@ class SlideState:
 
         def job() -> Work:
             try:
-                folder = study.folder(entry) if study else SlideFolder.outside_a_study(path) if path else None
-                work = Work.open(read(), folder, study, entry)
+                if study:
+                    study.check_unchanged(entry)
+                    slide = replace(read().with_pixel_size(entry.mpp), name=entry.name)
+                    work = Work.open(slide, study.folder(entry), study, entry)
+                else:
+                    work = Work.open(read(), SlideFolder.outside_a_study(path) if path else None)
             except InputError as error:
                 self.problem = str(error)
                 raise

@@ -15,13 +15,13 @@ from nephrolens.core.errors import InputError
 from nephrolens.io import slides, tables
 from nephrolens.io.outputs import replacing
 from nephrolens.io.settings import read_settings, write_settings
-from nephrolens.settings import Settings, as_names
+from nephrolens.settings import as_names
 from nephrolens.widgets import drafts, study_jobs
 from nephrolens.widgets.first_look import FirstLook
 from nephrolens.widgets.panel import FOLDER, Panel, chosen_options, patterns_of, required
 from nephrolens.widgets.question import Question
 from nephrolens.widgets.sheet_editor import SheetDraft, SheetEditor
-from nephrolens.widgets.sheet_sources import group_in, sheet_in, sheet_of_folder
+from nephrolens.widgets.sheet_sources import group_in, sheet_in, sheet_of_folder, usual_results_folder
 
 
 class Study(Panel):
@@ -47,6 +47,8 @@ class Study(Panel):
             "Each slide joins the group that its name holds. Or select some rows, and type one name for them.",
         )
         self.groups.editingFinished.connect(self.action(self.name_groups))
+        for typed_into in (self.sheet, self.groups):  # a run ends by showing the sheet that it began with
+            self.runner.busy_changed.connect(typed_into.setDisabled)
         self.look = FirstLook(self, self.sheet)
         self.pixel_size = self.look.pixel_size
         tip = "Say it before you see results. That read-out is then tested by itself, which finds smaller changes."
@@ -144,20 +146,21 @@ class Study(Panel):
             self.runner.start(lambda: StoredStudy.open(path), self.session.open_study)
             return
         home = path if path.is_dir() else path.parent
-        out = Path(drafts.recall(path, drafts.OUT).get("path", home / "nephrolens-study"))
+        chosen = drafts.recall(path, drafts.OUT).get("path")
 
-        def job() -> tuple[pd.DataFrame, StoredStudy | None]:
+        def job() -> tuple[pd.DataFrame, Path, StoredStudy | None]:
+            table = None if path.is_dir() else sheet_in(path)
+            out = Path(chosen) if chosen else usual_results_folder(path, table)
             earlier = StoredStudy.open(out) if StoredStudy.is_at(out) else None
-            return sheet_of_folder(path, earlier, only) if path.is_dir() else sheet_in(path), earlier
+            return sheet_of_folder(path, earlier, only) if table is None else table, out, earlier
 
-        def done(result: tuple[pd.DataFrame, StoredStudy | None]) -> None:
-            table, earlier = result
-            self.session.close_study()
+        def done(result: tuple[pd.DataFrame, Path, StoredStudy | None]) -> None:
+            table, out, earlier = result
+            # What is done on its slides from now on must be the study's.
+            self.session.open_study(earlier) if earlier else self.session.close_study()
             self.out.setText(str(out))
             self._show_sheet(path, table, home)
             self._show_choices(earlier)
-            if earlier and self.session.settings == Settings():
-                self.session.use_settings(earlier.settings)
             self.look.start()
 
         self.runner.start(job, done)
@@ -235,7 +238,7 @@ class Study(Panel):
             self.look.mpp,
         )
         settings, choices, source = self.session.settings, chosen_options(self.lines), self._draft.source or Path()
-        named = self.primary.primary or ""
+        named, opened = self.primary.primary or "", self.session.study
 
         def on_problems(problems: list[str | None]) -> None:
             self.runner.post(partial(self.sheet.mark, problems))
@@ -244,7 +247,9 @@ class Study(Panel):
             self.runner.post(partial(self.session.reopen_study, study))
 
         self.runner.start(
-            lambda: study_jobs.run_sheet(read(), source, out, settings, mpp, choices, named, on_problems, on_results),
+            lambda: study_jobs.run_sheet(
+                read(), source, opened, out, settings, mpp, choices, named, on_problems, on_results
+            ),
             lambda _: self.say("Done. Check the outlines in Review, or open the report."),
         )
 

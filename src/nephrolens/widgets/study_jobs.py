@@ -1,5 +1,6 @@
 """What the Study widget does off the window's thread: a run, and bringing the report up to date."""
 
+import os
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ import pandas as pd
 
 from nephrolens.api.studies import finished, run
 from nephrolens.cohort import sheet
-from nephrolens.cohort.adopting import adopt_corrections, earlier_work, with_typed_pixel_sizes
+from nephrolens.cohort.adopting import adopt_corrections, copy_work, earlier_work, with_typed_pixel_sizes
 from nephrolens.cohort.folder import SlideFolder
 from nephrolens.cohort.planning import plan
 from nephrolens.cohort.ratings import SCORING
@@ -34,6 +35,7 @@ def _written_at(file: Path) -> int:
 def run_sheet(
     slides: Slides,
     source: Path,
+    opened: Study | None,
     out: Path,
     settings: Settings,
     mpp: float | None,
@@ -45,7 +47,11 @@ def run_sheet(
     """`on_results` gets the study unless the run was refused, even if some slides failed or it was cancelled."""
     (entries, earlier), choices = slides, {name: one for name, one in options.items() if name != "scheduler"}
     with holding(out, source):
-        study, before = plan(out, entries, settings, mpp), _written_at(out / POOLED)
+        usual_classes = None
+        if opened and not Study.is_at(out):
+            copy_work(opened, out)
+            usual_classes = opened.usual_classes
+        study, before = plan(out, entries, settings, mpp, usual_classes), _written_at(out / POOLED)
         adopt_corrections(study, earlier)
         study.remember(COMPARISON, (study.recall(COMPARISON) or choices) | {"primary": primary})
         drafts.keep(source, drafts.OUT, {"path": str(study.path)})
@@ -62,10 +68,16 @@ def run_sheet(
                 on_results(Study.open(out))
 
 
+def outdate_report(study: Study) -> None:
+    """Date it before the table, so that it is written again when it is next asked for."""
+    if (report := study.path / REPORT).is_file():
+        os.utime(report, (before := (study.path / POOLED).stat().st_mtime - 60, before))
+
+
 def refresh_report(study: Study) -> None:
-    """Bring in any corrections and blind scores since it was written."""
+    """Bring in any corrections, blind scores and other choices since it was written."""
+    study = refreshed(Study.open(study.path))
     sources = [study.path / POOLED, *(study.path / SCORING).rglob("*.json")]
-    sources += [file for entry in study.entries for file in study.folder(entry).drawn_inputs().values()]
     if max(map(_written_at, sources)) > _written_at(study.path / REPORT):
         with suppress(SlidesFailed) if study.problems() else nullcontext():
-            run(refreshed(Study.open(study.path)).path)
+            run(study.path)
