@@ -3,15 +3,17 @@
 import gc
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 from helpers import simulated, type_in
-from studies import QUICK, small_sheet, write_slide
+from studies import QUICK, small_sheet, write_sheet, write_slide
 from typer.testing import CliRunner
 
 import nephrolens
 from nephrolens import Settings
 from nephrolens.cli import app
+from nephrolens.cohort.study import COMPARISON
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box
 from nephrolens.io.outlines import write_structures
@@ -85,6 +87,22 @@ def test_a_verdict_on_a_redrawn_outline_keeps_the_drawing(viewer, dock, imported
     assert glomeruli.areas[glomeruli.labels == 1].tolist() == [900]
 
 
+def test_a_region_keeps_its_hole_and_outlasts_its_layer(viewer, dock, imported, qtbot):
+    session, square = imported, np.array([(0, 0), (0, 1), (1, 1), (1, 0), (0, 0)])
+
+    def area_with(shape):
+        before = session.work.drawn_regions
+        session.regions.draw("cortex")
+        dock.wait()
+        viewer.layers["cortex"].add_polygons([shape - 0.5])
+        qtbot.waitUntil(lambda: session.work.drawn_regions is not before)
+        return session.work.drawn_regions.areas.sum()
+
+    assert area_with(np.vstack([square * 300, square[::-1] * 100 + 100])) == 300**2 - 100**2
+    viewer.layers.remove("cortex")
+    assert area_with(square * 10 + 400) == 300**2 - 100**2 + 10**2
+
+
 def test_a_studys_choices_stay_out_of_the_next(dock, tmp_path):
     groups = {"group": ["sham", "uuo"], "subject": [1, 1]}
     panel, compare = dock("Study"), dock("Compare")
@@ -96,9 +114,18 @@ def test_a_studys_choices_stay_out_of_the_next(dock, tmp_path):
     dock.press(panel, "Run")
     dock.press(compare, "Compare")
     assert (compare.design.currentText(), panel.pixel_size.text()) == ("paired", "0.6")
-
-    type_in(panel.source, small_sheet(tmp_path / "second", **groups | {"subject": [1, 2]}))
+    study = panel.session.study
+    study.remember(COMPARISON, study.recall(COMPARISON) | {"control": "sham"})  # as a run with that control does
+    panel.session.open_study(study)
     dock.wait()
+    assert compare.control.currentText() == study.recall(COMPARISON)["control"] == "sham"
+
+    for seed, name in enumerate("cd"):
+        write_slide(tmp_path / "first" / f"{name}.tif", seed)
+    sheet = write_sheet(tmp_path / "first", "cd", **groups | {"subject": [1, 2]})
+    type_in(panel.source, sheet.rename(sheet.with_stem("second")))
+    dock.wait()
+    assert (compare.comparison, panel.out.text()) == (None, f"{study.path}-second")
     assert panel.session.settings == Settings()
     assert [line.text() for line in (*panel.lines.values(), panel.pixel_size)] == [""] * 4
     panel.session.set("features", "morphology")
@@ -111,11 +138,13 @@ def test_a_refused_run_keeps_what_was_typed(dock, tmp_path):
     study = nephrolens.run(small_sheet(tmp_path), tmp_path / "study", **QUICK)
     panel = dock("Study")
     panel.session.open_study(study)
-    panel.sheet.item(0, 2).setText("sham")
+    for column in panel.sheet.cells():
+        panel.sheet.put(column, {0: ""})
+    panel.sheet.item(1, 2).setText("sham")
     panel.session.set("region", "nowhere")
     assert "keeps its earlier results" in dock.press(panel, "Run", fails=True)
-    assert "nowhere" in panel.sheet.item(0, 0).toolTip()
-    assert panel.sheet.cells()["group"] == ["sham", None]
+    assert "nowhere" in panel.sheet.item(1, 0).toolTip()
+    assert panel.sheet.cells()["group"] == [None, "sham"]
 
 
 def test_a_score_is_applied_with_its_own_finder(dock, tmp_path, monkeypatch):

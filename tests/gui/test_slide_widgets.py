@@ -167,6 +167,9 @@ def test_previews_clicks_and_the_gabor_steps(viewer, dock, opened, tissue):
     panel.session.click(centre := tissue.structures.centroids[0])
     dock.wait()
     assert viewer.layers["glomerulus"].get_value(centre) == 1
+    panel.hide()
+    panel.session.click(centre)
+    assert not panel.is_busy
 
 
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
@@ -204,6 +207,7 @@ def test_the_nuclei_that_the_user_corrected_are_the_ones_counted(viewer, dock, o
 
 
 def test_a_drawn_region_limits_a_job_and_fills_the_column(viewer, dock, opened, tissue, qtbot):
+    viewer.layers[0].name = "tubule"
     viewer.add_labels(tissue.labels["tubule"], name="tubule")
     choose(panel := dock("Measure"), features="morphology")
     panel.session.regions.draw("cortex")
@@ -214,6 +218,7 @@ def test_a_drawn_region_limits_a_job_and_fills_the_column(viewer, dock, opened, 
     dock.press(panel, "Measure")
     assert set(panel.session.table["region"]) == {"cortex"}
     assert panel.session.table["centroid_y_um"].max() <= 150
+    assert "tubule" in set(panel.session.table["class"])
 
 
 def test_sub_compartments_and_maps_on_the_sample(viewer, dock):

@@ -301,9 +301,16 @@ class Canvas:
         """The Shapes layer in which a named region is drawn."""
         if (layer := self.get((REGION, name))) is not None:
             return layer
-        parts = shapely.get_parts(drawn.outlines()) if drawn else []
-        outlines = [shapely.get_coordinates(part.exterior)[:-1] - 0.5 for part in parts]
+        parts = shapely.orient_polygons(shapely.get_parts(drawn.outlines())) if drawn else []
+        outlines = [_as_one_path(part) - 0.5 for part in parts]
         layer = self.sketch((REGION, name), name, np.divide(class_color(name), 255))
         if outlines:
             layer.add_polygons(outlines)
         return layer
+
+
+def _as_one_path(polygon: shapely.Polygon) -> np.ndarray:
+    """napari's polygons have a single path, which goes to each hole and back the same way."""
+    outer = shapely.get_coordinates(polygon.exterior)
+    detours = [part for hole in polygon.interiors for part in (shapely.get_coordinates(hole), outer[:1])]
+    return np.vstack([outer, *detours])[:-1]

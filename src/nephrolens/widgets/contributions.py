@@ -11,7 +11,6 @@ import tifffile
 from PIL import Image
 
 from nephrolens.core import lazy
-from nephrolens.core.classes import canonical
 from nephrolens.core.errors import InputError, reading
 from nephrolens.core.lazy import Raster
 from nephrolens.core.slide import Slide
@@ -115,7 +114,7 @@ def outline_reader(path: str | Sequence[str]) -> Reader:
 
 def _structures_of(data: Any, about: dict[str, Any], kind: str) -> Structures:
     """A layer as napari hands it to a writer, on the pixels of the open image if there is one."""
-    name, image = canonical(about["name"]), _open_image()
+    name, image = layers.class_named(about["name"]), _open_image()
     if (known := about["metadata"].get(layers.STRUCTURES)) is not None:
         return layers.as_painted(known, data[0] if about["multiscale"] else data)
     if image is not None and about["name"] in (viewer := napari.current_viewer()).layers:

@@ -1,6 +1,7 @@
 """Between napari's layers and our slides and structures. Positions stop being world coordinates here."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -77,11 +78,16 @@ def holds_outlines(layer: Any) -> bool:
     return (isinstance(layer, Labels | Shapes) or is_whole_numbers) and ROLE not in layer.metadata
 
 
+def class_named(layer_name: str) -> str:
+    """Without the number that napari adds to a name that another layer has."""
+    return canonical(re.sub(r" \[\d+\]$", "", layer_name))
+
+
 def class_of(layer: Any) -> str | None:
     """The class that a layer's file or name gives it, if either does."""
     if STRUCTURES in layer.metadata:
         return next(iter(layer.metadata[STRUCTURES].classes), None)
-    return canonical(layer.name) if canonical(layer.name) in KNOWN_CLASSES else None
+    return name if (name := class_named(layer.name)) in KNOWN_CLASSES else None
 
 
 def spacing_of(layer: Any) -> Spacing | None:

@@ -8,7 +8,6 @@ import numpy as np
 from napari.layers import Labels, Shapes
 
 from nephrolens.cohort.work import Work
-from nephrolens.core.classes import canonical
 from nephrolens.core.errors import InputError
 from nephrolens.core.structures import Structures
 from nephrolens.pipeline import editing
@@ -28,7 +27,10 @@ class OwnLayers:
 
     def borrower(self, state: SlideState, sources: Sequence[Any], how: Importing) -> Callable[[Work], Work]:
         """Note what is needed of some layers, and return the step that makes them the outlines."""
-        names = [layers.class_of(layer) or (canonical(layer.name) if len(sources) > 1 else None) for layer in sources]
+        names = [
+            layers.class_of(layer) or (layers.class_named(layer.name) if len(sources) > 1 else None)
+            for layer in sources
+        ]
         readers = [
             layers.outlines_reader(one, state.canvas.image, name) for one, name in zip(sources, names, strict=True)
         ]

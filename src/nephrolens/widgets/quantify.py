@@ -211,7 +211,7 @@ class Quantify(SlidePanel):
 
     def _on_click(self, point: np.ndarray) -> None:
         name, self._mark = self._mark, None
-        if name:
+        if name and self.isVisible():
             self.action(partial(self._set_mark, name, point))()
 
     def _set_mark(self, name: str | None, point: np.ndarray | None = None) -> None:

@@ -30,15 +30,17 @@ class RegionLayers:
         self._session, self._timer = session, session.settle_timer(self._save)
 
     def draw(self, name: str) -> None:
-        begin_drawing(self._session, lambda: self._layer(name, None))
+        begin_drawing(self._session, lambda: self._layer(name))
 
     def show_saved(self) -> None:
         if drawn := self._session.work.drawn_regions:
             for name in drawn.classes:
-                self._layer(name, drawn.of_class(name))
+                self._layer(name)
 
-    def _layer(self, name: str, drawn: Structures | None) -> Any:
-        layer = self._session.canvas.region_layer(name, drawn)
+    def _layer(self, name: str) -> Any:
+        """With all that is saved under the name, as its shapes will take the place of that."""
+        drawn = self._session.work.drawn_regions
+        layer = self._session.canvas.region_layer(name, drawn and drawn.of_class(name))
         layer.events.data.connect(self._on_drawn)
         return layer
 

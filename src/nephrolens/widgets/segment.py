@@ -148,7 +148,7 @@ class Segment(_Finding):
         self.session.change(Work.without_own_outlines)
 
     def _on_click(self, point: np.ndarray) -> None:
-        if self.by_click.isChecked():
+        if self.by_click.isChecked() and self.isVisible():
             self.action(lambda: self.outline_at(point))()
 
     def outline_at(self, point: np.ndarray) -> None:
