@@ -89,10 +89,10 @@ def test_too_few_outlines(slide, tissue, tmp_path):
 
 def test_each_section_of_a_slide_teaches_only_its_own_outlines(spotted, tmp_path, monkeypatch):
     image, labels = spotted
-    halves = [Structures.from_box(Box(0, x, 640, x + 260), name, labels.shape) for name, x in (("a", 0), ("b", 380))]
+    halves = [Structures.from_box(Box(0, x, 640, x + 260), name, labels.shape) for name, x in (("1", 0), ("2", 380))]
     write_tiff(tmp_path / "a.tif", image, 1.0)
     write_structures(tmp_path / "a.geojson", Structures.concat([Structures.from_labels(labels, "spot"), *halves]), None)
-    sheet = pd.DataFrame({"slide": tmp_path / "a.tif", "structures": tmp_path / "a.geojson", "section": ["a", "b"]})
+    sheet = pd.DataFrame({"slide": tmp_path / "a.tif", "structures": tmp_path / "a.geojson", "section": ["1", "2"]})
     taught = []
     monkeypatch.setattr("nephrolens.api.learning.teach", lambda *given: taught.extend(given) or (b"", pd.DataFrame()))
     nephrolens.train(sheet, tmp_path / "a.onnx")

@@ -12,17 +12,19 @@ from nephrolens._utils.progress import notify, report, silently
 from nephrolens._utils.words import number_of
 from nephrolens.api.studies import entries_with, run
 from nephrolens.cohort.folder import CORRECTIONS
-from nephrolens.cohort.sheet import SheetLike
+from nephrolens.cohort.sheet import Entry, SheetLike
 from nephrolens.cohort.study import Study
-from nephrolens.cohort.training_set import outlined, outlined_in
+from nephrolens.cohort.training_set import outlined_in
 from nephrolens.core.classes import ClassMapLike, canonical
 from nephrolens.core.errors import InputError, check_positive
 from nephrolens.core.regions import split_regions
 from nephrolens.core.structures import Structures
 from nephrolens.io.atomic import output_path, write_bytes
-from nephrolens.io.outlines import is_unnamed
+from nephrolens.io.outlines import is_unnamed, read_structures
 from nephrolens.io.settings import SettingsLike, settings_among
-from nephrolens.io.slides import open_slide
+from nephrolens.pipeline.inputs import Inputs
+from nephrolens.pipeline.nuclei import read_nuclei
+from nephrolens.pipeline.outliner import Outliner
 from nephrolens.segmentation import finders
 from nephrolens.segmentation.learned.description import BACKGROUND
 from nephrolens.segmentation.learned.inference import working_mpp
@@ -43,20 +45,27 @@ def can_train() -> bool:
     return all(map(find_spec, ("torch", "onnxscript")))
 
 
+def _outlined(entry: Entry, sections: tuple[str, ...], settings: Settings) -> Outlined | None:
+    """The outlines of a sheet's row, read as a study would."""
+    files, how = entry.files, settings.importing
+    outliner = Outliner(Inputs(files["slide"], entry.mpp, regions=files.get("regions"), sections=sections), settings)
+    slide = outliner.slide
+    parts = [read_structures(files["structures"], slide, how, outliner.region_names)] if "structures" in files else []
+    parts += [read_nuclei(files["nuclei"], slide, how)] if "nuclei" in files else []
+    subject = str(entry.about.get("subject") or entry.name)
+    return Outlined(slide, subject, *outliner.split(Structures.concat(parts))) if parts else None
+
+
 def _slides(sheet: SheetLike | list[Outlined], mpp: float | None, settings: Settings) -> list[Outlined]:
     if isinstance(sheet, list):
         return sheet
     study, slides = Study.open(sheet) if Study.is_at(sheet) else None, []
     entries = entries_with(sheet, mpp)
-    sections = [entry.section for entry in entries if entry.section]
+    sections = tuple(entry.section for entry in entries if entry.section)
     for done, entry in enumerate(entries):
         report("Reading outlines", done, len(entries))
-        one = (
-            outlined_in(study, entry)
-            if study
-            else outlined(entry, open_slide(entry.files["slide"], entry.mpp), settings)
-        )
-        slides.append(one.in_section(entry.section, sections) if one and entry.section else one)
+        one = outlined_in(study, entry) if study else _outlined(entry, sections, settings)
+        slides.append(one.in_section(entry.section) if one and entry.section else one)
     if (left_out := sum(one is None for one in slides)) and left_out < len(slides):
         notify(f"Left out {number_of(left_out, 'slide')} without imported or corrected outlines.")
     return [one for one in slides if one]

@@ -141,14 +141,14 @@ class Outliner:
     @property
     def importer(self) -> object:
         how = {name: self._setting(name) for name in vars(self.settings.importing)}
-        return self.inputs.structures is not None and [self.inputs.structures, how, self._region_names]
+        return self.inputs.structures is not None and [self.inputs.structures, how, self.region_names]
 
     @property
     def finder(self) -> object:
         return self.finding and self._finder(self.finding)
 
     @property
-    def _region_names(self) -> list[str]:
+    def region_names(self) -> list[str]:
         return [*self.inputs.sections, *filter(None, [self.settings.measuring.region])]
 
     def find(self, area: Structures | None = None, given: Structures | None = None) -> Structures:
@@ -158,11 +158,11 @@ class Outliner:
     def _structures(self, area: Structures | None = None, given: Structures | None = None) -> Structures:
         self.slide.spacing  # noqa: B018  # say that it is unknown before a slide's worth of labels is read
         if self.inputs.structures is not None:
-            given = read_structures(self.inputs.structures, self.slide, self.settings.importing, self._region_names)
+            given = read_structures(self.inputs.structures, self.slide, self.settings.importing, self.region_names)
             given = given.assign(**{FOUND: 0.0})
         if self.finding is None:
             return Structures.empty(self.slide.shape).assign(**{FOUND: 0.0}) if given is None else given
-        objects = split_regions(given, None, self._region_names)[0] if given else None
+        objects = split_regions(given, None, self.region_names)[0] if given else None
         found = finders.find(self.slide, self.finding, area, objects or None, bool(self.store)).assign(**{FOUND: 1.0})
         return Structures.concat([given, found]) if given else found
 
@@ -201,7 +201,7 @@ class Outliner:
             if self.finding:
                 self._keep_tissue()
             write_structures(folder / FOUND_FILE, found := self._structures(), None)
-            if unnamed := list(filter(is_unnamed, (name for name in found.classes if name not in self._region_names))):
+            if unnamed := list(filter(is_unnamed, (name for name in found.classes if name not in self.region_names))):
                 notify(
                     f"Outlines without a class are measured as {', '.join(unnamed)}. For read-outs such as the density "
                     "of glomeruli, name the class (--class-name), or that of each layer (--class-map)."
@@ -236,7 +236,7 @@ class Outliner:
         return Corrections.none(self.slide.shape) if outlines is None else Corrections(outlines)
 
     def _listed_regions(self) -> Structures | None:
-        listed = read_regions(self.inputs.regions, self.slide, self.settings.importing, self._region_names)
+        listed = read_regions(self.inputs.regions, self.slide, self.settings.importing, self.region_names)
         parts = [one.assign(**{FOUND: 0.0}) for one in (listed, self._drawn(self.inputs.own_regions)) if one]
         return Structures.concat(parts) if parts else None
 
@@ -255,7 +255,7 @@ class Outliner:
 
     def split(self, outlines: Structures) -> tuple[Structures, Structures | None]:
         """The objects among some outlines, and their regions together with those that were listed or drawn."""
-        structures, regions = split_regions(outlines, self._listed_regions(), self._region_names)
+        structures, regions = split_regions(outlines, self._listed_regions(), self.region_names)
         return structures, settled(regions, self.inputs.sections)
 
     def _completed(self, drawn: Structures, found: Structures) -> Structures:

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from nephrolens.core.classes import EXCLUDE, PARENT_CLASS, TRAINING_REGION
-from nephrolens.core.regions import named_area, split_regions
+from nephrolens.core.regions import named_area
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures, within
 from nephrolens.core.tiling import Box, grid
@@ -35,13 +35,12 @@ class Outlined:
         regions = self.regions or Structures.empty(self.slide.shape)
         return named_area(regions, region) if region else regions.of_class(TRAINING_REGION)
 
-    def in_section(self, name: str, sections: Sequence[str]) -> Self:
+    def in_section(self, name: str) -> Self:
         """With the rest of the slide excluded, as that is another subject's."""
-        structures, regions = split_regions(self.structures, self.regions, sections)
-        area, shape = named_area(regions, name), self.slide.shape
+        area, shape = named_area(self.regions, name), self.slide.shape
         rest = Structures.from_box(Box.of(shape), EXCLUDE, shape).without(area)
-        regions = Structures.concat([*filter(None, [regions]), rest])
-        return replace(self, structures=structures.take(within(structures, area)), regions=regions)
+        regions = Structures.concat([*filter(None, [self.regions]), rest])
+        return replace(self, structures=self.structures.take(within(self.structures, area)), regions=regions)
 
 
 def fitting_pixel_size(slides: Sequence[Outlined], classes: Sequence[str], limits: tuple[float, float]) -> float:
