@@ -16,7 +16,7 @@ import nephrolens
 from nephrolens import InputError
 from nephrolens.analysis.animals import animals_of
 from nephrolens.analysis.dataset import Dataset
-from nephrolens.analysis.design import as_in_sheet
+from nephrolens.analysis.design import as_in_sheet, pooled_in_words
 from nephrolens.api.comparing import comparison_of
 from nephrolens.api.sources import Source
 from nephrolens.cohort.folder import OUTLINES
@@ -106,6 +106,17 @@ def test_slides_and_animals_without_whole_glomeruli_count():
     assert ours["glomeruli_per_mm2"].to_dict() == {"a": 2, "b": 0.5, "c": 0}
     assert ours["percent_sclerosed"].dropna().to_dict() == {"a": 0, "b": 100}
     assert ours["glomerular_area_um2"].dropna().to_dict() == {"a": 3000}
+    unsought = slides.assign(problem=None, is_found=True, glomeruli=0, glomeruli_per_mm2_tissue=0)
+    assert "glomeruli_per_mm2" not in readouts_of(table.assign(**{"class": "tubule"}), unsought)
+
+
+def test_yes_and_no_are_read_and_grades_are_no_percentage():
+    table = glomeruli(
+        slide="a", sclerosed=["Yes", "no", "no", "no"], reviewed="AB", touches_border=["yes", *["no"] * 3]
+    )
+    ours = readouts_of(table.assign(morphology_area=[9.0, 1, 2, 3])).iloc[0]
+    assert (ours["percent_sclerosed"], ours["glomerular_area_um2"]) == (25, 2)
+    assert "percent_sclerosed" not in readouts_of(table.assign(sclerosed=[0, 1, 3, 4]))
 
 
 def test_a_read_out_never_pools_stains_nor_the_medulla():
@@ -350,6 +361,16 @@ def test_the_methods_tell_of_corrections_by_hand():
     data = Dataset.of(table, pd.DataFrame({"rejected": [0, 0, 3]}, pd.Index([*"abc"], name="slide")))
     assert "by hand on 2 slides: 2 objects accepted, changed or added; 3 rejected" in corrections_in_words(data)
     assert corrections_in_words(data, ["b"]) == ""
+
+
+def test_it_is_said_when_a_sheet_without_groups_pools_mice_of_one_number(tmp_path):
+    sheet = pd.DataFrame(
+        {"subject": [*"1212"], "genotype": ["wt", "wt", "ko", "ko"]}, pd.Index([*"abcd"], name="slide")
+    )
+    data = Dataset.of(glomeruli(slide=sheet.index, subject=[*"1212"], genotype=[*sheet["genotype"]]), sheet)
+    data = replace(data, folder=tmp_path, sheet_columns=list(sheet))
+    assert "1 and 2 pool wt and ko in the column genotype" in pooled_in_words(as_in_sheet(data))[0]
+    assert not pooled_in_words(as_in_sheet(data, ["genotype"]))
 
 
 def test_one_id_in_two_groups_is_two_cases_until_they_are_paired(tmp_path):

@@ -120,7 +120,7 @@ def compare_groups(data: Dataset, design: Design, primary: Any = None) -> Compar
         results if design.is_factorial else results.drop(columns="term"),
         pd.concat(per_subject).reset_index() if per_subject else pd.DataFrame(),
         list(dict.fromkeys(confounders)),
-        pooled_in_words(data, design),
+        pooled_in_words(data, design.covariates),
     )
 
 

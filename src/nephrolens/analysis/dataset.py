@@ -17,7 +17,7 @@ from nephrolens.analysis.unlike import kept_apart
 from nephrolens.core.classes import EXCLUDE, canonical
 from nephrolens.core.errors import InputError
 from nephrolens.features.readouts import READOUT, READOUTS
-from nephrolens.features.readouts.evidence import areas_in
+from nephrolens.features.readouts.evidence import areas_in, flags_in
 from nephrolens.features.sets import SETS, catalogue, family_of
 from nephrolens.features.table import LEADING_COLUMNS
 from nephrolens.io.tables import TEXT_COLUMNS, row_name
@@ -218,7 +218,9 @@ class Dataset:
         """0 for a cut object. Large ones are cut more often, so a whole one gets one over its chance of fitting."""
         table, rows = self.table, self.rows
         is_object = rows["class"] != "interstitium"
-        cut = table["touches_border"].fillna(False).astype(bool) & is_object
+        if (touches := flags_in(table, "touches_border")) is None:
+            raise InputError("Column 'touches_border' must say true or false: correct it, or delete it.")
+        cut = (touches > 0) & is_object
         if not cut.any() or not set(table) >= CENTROID:
             return 1.0 - cut
         areas = self.areas()

@@ -278,10 +278,12 @@ def _paired_in(varies: pd.DataFrame, design: str | None) -> list[str]:
     return list(varies.columns[varies.any()])
 
 
-def pooled_in_words(data: Dataset, design: Design) -> list[str]:
+def pooled_in_words(data: Dataset, covariates: Sequence[str] = ()) -> list[str]:
     """A sentence for each column, such as `kidney` or `week`, whose few values the means of several subjects mix."""
     names = data.sheet_columns if data.folder else list(data.table.select_dtypes(["str", "object"]))
-    known = {*design.factors, *design.covariates, *_OF_OBJECTS, *TEXT_COLUMNS} - ({"group"} - set(design.factors))
+    known = {*covariates, *_OF_OBJECTS, *TEXT_COLUMNS} - {"group"}
+    if data.folder:  # a row for each slide and group says it all, and sooner
+        data = replace(data, everyone=data.everyone.drop_duplicates(["slide", "group"]).assign(**{"class": ALL}))
     rows, sentences = data.everyone, []
     for name in names:
         if name in known or (values := labels_of(data.of_everyone(name))).nunique() > FEW:
@@ -292,7 +294,7 @@ def pooled_in_words(data: Dataset, design: Design) -> list[str]:
         if len(subjects := counts.index[counts > 1].unique("subject")) > 1:
             sentences.append(
                 f"The means of {listed(list(subjects), FEW)} pool {listed(list(values.dropna().unique()))} in the "
-                f"column {name}. If those are different animals, kidneys or times, make it a second factor (--by), or "
+                f"column {name}. If those are different animals, kidneys or times, compare by that too (--by), or "
                 "give each its own subject or group."
             )
     return sentences

@@ -1,6 +1,7 @@
 """Who is who in a table: one animal however its id is typed, and no row of means or totals taken for one."""
 
 import re
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -64,3 +65,14 @@ def of_animals_only(table: pd.DataFrame) -> pd.DataFrame:
     if "subject" in table and (subjects := folded(own := table["subject"])) is not own:
         table = table.assign(subject=subjects)
     return table
+
+
+def fields_of_one_subject(table: pd.DataFrame, factors: Sequence[str]) -> list[str]:
+    """Slides such as `m1_1` and `m1_2`, where their group also has an `m2_1` and `m2_2`: the last number is no id."""
+    slides = table.drop_duplicates("slide")
+    parts = slides["slide"].str.extract(r"^(?P<stem>.*\d\D+)(?P<number>\d+)\D*$")
+    for _, group in parts.groupby([slides[name] for name in factors] or (lambda _: 0)):
+        repeated = group[group["stem"].duplicated(keep=False)].dropna()
+        if repeated.drop_duplicates()["number"].duplicated().any():
+            return slides["slide"][repeated.index[repeated["stem"] == repeated["stem"].iloc[0]]].tolist()
+    return []

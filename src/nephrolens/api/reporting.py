@@ -7,7 +7,7 @@ from nephrolens._utils.progress import notify, report, silently
 from nephrolens.analysis.animals import Animals, animals_of
 from nephrolens.analysis.compare import Comparison
 from nephrolens.analysis.dataset import Dataset
-from nephrolens.analysis.design import as_in_sheet
+from nephrolens.analysis.design import as_in_sheet, pooled_in_words
 from nephrolens.api.sources import Source
 from nephrolens.cohort.running import PAPER_FIGURES, PRISM
 from nephrolens.cohort.study import ANIMALS, COMPARISON, RESULTS, Study
@@ -76,7 +76,8 @@ def write_description(source: Source, why: str) -> None:
         why = f"{why} {sentence}"
     else:
         data = replace(data, exclusions=data.exclusions + animals.withheld)
-        for sentence in animals.withheld:
+        why = " ".join([why, *(pooled := pooled_in_words(data))])
+        for sentence in (*animals.withheld, *pooled):
             notify(sentence)
     with replacing(study.path, *COMPARISON_FILES, f"{CASES}/*") as scratch:
         if data and animals:

@@ -77,7 +77,7 @@ def _listed_objects(data: Dataset, animals: Animals) -> pd.DataFrame:
 def _sclerosis(glomeruli: pd.DataFrame) -> str:
     called = glomeruli["sclerosed"].dropna()
     if called.empty:
-        return "not assessed" if len(glomeruli) else "0"
+        return "not assessed"
     return f"{called.sum():.0f} of {len(called)}{' assessed' * (len(called) < len(glomeruli))} ({called.mean():.0%})"
 
 
@@ -124,9 +124,12 @@ def _summary(study: Study, animals: Animals, slides: pd.DataFrame, objects: pd.D
     }
     facts = {str(name): text for name, text in facts.items() if text and (name, text) != ("group", ALL)}
     if rows:
+        is_unsought = "glomeruli_per_mm2" not in animals.stains  # with none in the study, nobody may have looked
         shares = _values(animals, slides, "interstitial_fraction")
         facts |= {
-            "Glomeruli": _by_group({group: f"{len(own)}" for group, own in glomeruli.items()})
+            "Glomeruli": _by_group(
+                {group: f"{len(own)}{' outlined' * is_unsought}" for group, own in glomeruli.items()}
+            )
             + f", on {len(rows)} slides; one that lies in several sections counts in each"
             * (len(rows) > len(glomeruli)),
             "Globally sclerosed": _by_group({group: _sclerosis(own) for group, own in glomeruli.items()}),

@@ -11,6 +11,7 @@ import pandas as pd
 from nephrolens.core.classes import CORTEX, MEDULLA
 
 OF_CORTEX = ("tubule", "interstitium")  # the medulla's differ so much that their share of a section would decide
+_FLAGS = dict.fromkeys(("1", "true", "yes", "y"), 1.0) | dict.fromkeys(("0", "false", "no", "n"), 0.0)
 
 
 def areas_in(table: pd.DataFrame) -> pd.Series:
@@ -19,6 +20,15 @@ def areas_in(table: pd.DataFrame) -> pd.Series:
     for name in ("morphology_area", "shape2D_PixelSurface", "histolens_whole_area_total"):
         areas = areas.fillna(table.get(name, np.nan))
     return areas.fillna(table.filter(regex="^color_.*_area$").sum(axis=1, min_count=1))
+
+
+def flags_in(table: pd.DataFrame, name: str) -> pd.Series | None:
+    """A column of yes and no as 1 and 0, unless it holds anything else, such as grades or initials."""
+    if name not in table:
+        return None
+    codes, distinct = pd.factorize(table[name])
+    flags = [_FLAGS.get(str(one).casefold().removesuffix(".0")) for one in distinct]
+    return None if None in flags else pd.Series(np.array([*flags, np.nan], float)[codes], table.index)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ import pandas as pd
 
 from nephrolens.core.classes import CORTEX, MEDULLA, canonical
 from nephrolens.features.readouts.declaration import Readout
-from nephrolens.features.readouts.evidence import Evidence
+from nephrolens.features.readouts.evidence import Evidence, flags_in
 
 SPHERE_SHAPE, SIZE_DISTRIBUTION = 1.38, 1.1  # Weibel and Gomez's β and k
 
@@ -36,7 +36,7 @@ def _volume_of_each(evidence: Evidence) -> pd.Series:
 
 def sclerosis_calls(evidence: Evidence) -> pd.Series | None:
     """1 or 0. Where only people call it, a slide that they reviewed and marked nothing on has none."""
-    called, reviewed = evidence.column("sclerosed"), evidence.column("reviewed")
+    called, reviewed = flags_in(evidence.table, "sclerosed"), flags_in(evidence.table, "reviewed")
     if called is None or reviewed is None or called.isna().all():
         return called
     slides = evidence.of_class("glomerulus")["slide"]
@@ -54,7 +54,7 @@ def _percent_sclerosed(evidence: Evidence) -> pd.Series | None:
 
 
 def _counted(evidence: Evidence) -> pd.Series | None:
-    cut = evidence.column("touches_border")
+    cut = flags_in(evidence.table, "touches_border")
     return None if cut is None else 1 - cut / 2
 
 
@@ -70,9 +70,9 @@ def _reference_area(evidence: Evidence) -> str:
 
 
 def density_in(evidence: Evidence, name: str) -> pd.Series | None:
-    """Glomeruli per mm² of a region. Where there are none it is zero, unless nobody looked for any."""
+    """Glomeruli per mm² of a region. A slide without any has zero; but if all have none, nobody may have looked."""
     size, count = evidence.of_slides(f"{name}_mm2"), evidence.of_slides("glomeruli")
-    if size is None or count is None or not (count.any() or evidence.slides["is_found"].any()):
+    if size is None or count is None or not count.any():
         return None
     inside = evidence.slides.get(f"glomeruli_per_mm2_{name}", 0 * size).astype(float).fillna(0) * size
     if name == CORTEX:  # it is found by its glomeruli, so a slide without any has no outline of it
