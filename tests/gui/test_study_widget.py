@@ -121,6 +121,14 @@ def test_a_folder_opened_again_has_its_studys_latest_sheet_and_all_its_work(view
     assert Study.is_at(panel.out.text())
 
 
+def test_a_slide_that_is_open_joins_its_study(viewer, dock, study):
+    session, entry = dock("Study").session, study.entries[1]
+    viewer.open(entry.files["slide"], plugin="napari-nephrolens")
+    session.open_study(study)
+    dock.wait()
+    assert session.work.folder == study.folder(entry)
+
+
 def test_a_choice_for_another_slide_stays_out_of_the_study(viewer, dock, study, tissue):
     panel = dock("Study")
     panel.session.open_study(study)

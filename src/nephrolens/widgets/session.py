@@ -11,6 +11,7 @@ import pandas as pd
 from qtpy.QtCore import QEvent, QObject, QTimer, Signal
 from qtpy.QtWidgets import QMainWindow
 
+from nephrolens.cohort.sheet import Entry
 from nephrolens.cohort.study import Study
 from nephrolens.cohort.work import Work
 from nephrolens.core.errors import InputError
@@ -176,7 +177,8 @@ class Session(QObject):
         """Make an image layer the one that the widgets work on, and bring back what was saved on its file."""
         self.current = next((state for state in self.slides if state.canvas.image is image), None)
         if self.current is None and image is not None:
-            self._claim_for_study(image)
+            if entry := self._unclaimed_entry(image):
+                image.metadata[STUDY_SLIDE] = self.study, entry
             self.current = state = SlideState(Canvas(self.viewer, image))
             state.channels = channels_with(image, self.images())
             state.colormaps = [one.colormap.name for one in state.channels]
@@ -187,12 +189,13 @@ class Session(QObject):
         self.own_layers.align()
         self.work_changed.emit()
 
-    def _claim_for_study(self, image: Any) -> None:
-        """However a slide of the open study is opened, what is drawn on it must count there."""
-        if self.study and layers.SLIDE in image.metadata and (file := layers.file_of(image)):
-            file = file.resolve()
-            if entry := next((one for one in self.study.measured_entries() if one.files["slide"] == file), None):
-                image.metadata.setdefault(STUDY_SLIDE, (self.study, entry))
+    def _unclaimed_entry(self, image: Any) -> Entry | None:
+        """The study's slide that was opened as a mere file. What is drawn on it must count in the study."""
+        about, file = image.metadata, layers.file_of(image)
+        if not (self.study and file and layers.SLIDE in about) or STUDY_SLIDE in about:
+            return None
+        file = file.resolve()
+        return next((one for one in self.study.measured_entries() if one.files["slide"] == file), None)
 
     def change(
         self,
@@ -289,7 +292,7 @@ class Session(QObject):
         self.select(*hit) if hit else self.canvas.unhighlight()
         self.clicked.emit(point)
 
-    def open_study(self, study: Study) -> None:
+    def open_study(self, study: Study, *, has_run: bool = False) -> None:
         if self.study and self.study.path != study.path:
             self.opener.close(only_of_study=True)
         self.study = study
@@ -299,10 +302,11 @@ class Session(QObject):
             self.settings_changed.emit()
             self.runner.said.emit("The settings that you changed since this study last ran are back.")
         self.study_changed.emit()
+        if has_run or (self.current and self._unclaimed_entry(self.canvas.image)):
+            self.opener.show_results()
 
     def reopen_study(self, study: Study) -> None:
-        self.open_study(study)
-        self.opener.show_results()
+        self.open_study(study, has_run=True)
 
     def close_study(self) -> None:
         """Its slides and settings go with it, or they would be taken for those of the next."""
