@@ -51,6 +51,10 @@ def work_on(path, name):
     return Work.open(study.slide(entry), study.folder(entry), study, entry)
 
 
+def undone(work, steps=1):
+    return work.with_history(work.history.moved(-steps))
+
+
 def first(work, name, position=0):
     return work.by_class[name].take(np.array([position]))
 

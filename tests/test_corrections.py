@@ -17,6 +17,7 @@ from studies import (
     reject_a_tubule,
     small_sheet,
     small_tissue,
+    undone,
     work_on,
     write_sheet,
     write_slide,
@@ -59,7 +60,7 @@ def test_the_last_object_can_be_rejected(name, tmp_path):
     after = before.corrected(reject(before.corrections, first(before, name))).refreshed(before)
     assert after.measured.table.empty
     assert not Work.open(slide, folder).structures
-    assert len(after.undone().refreshed(after).measured.table) == len(before.measured.table)
+    assert len(undone(after).refreshed(after).measured.table) == len(before.measured.table)
 
 
 def test_a_study_counts_a_slide_whose_objects_are_all_rejected_as_zero(tmp_path):

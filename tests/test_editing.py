@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import disc, pink
-from studies import QUICK, SIZE, first, reject, small_tissue
+from studies import QUICK, SIZE, first, reject, small_tissue, undone
 
 from nephrolens import InputError, Settings
 from nephrolens.api import learning
@@ -101,7 +101,7 @@ def test_any_edits_leave_no_pixel_counted_twice_a_true_table_and_a_way_back(foun
         np.testing.assert_equal(picture(work.with_history(work.history.moved(steps))), expected)
     work = opened(tmp_path)
     with pytest.raises(InputError, match="nothing to redo"):
-        work.edited(editing.rejected(work.scene(), first(work, "tubule"))).redone()
+        undone(work.edited(editing.rejected(work.scene(), first(work, "tubule"))), -1)
 
 
 def test_a_history_that_is_not_of_these_corrections_is_dropped(tmp_path):
@@ -111,7 +111,7 @@ def test_a_history_that_is_not_of_these_corrections_is_dropped(tmp_path):
     SlideFolder(tmp_path / "a").write("corrections", other.outlines)
     assert np.array_equal(opened(tmp_path / "a").corrections.outlines.runs, other.outlines.runs)
     with pytest.raises(InputError, match="nothing to undo"):
-        opened(tmp_path / "a").undone()
+        undone(opened(tmp_path / "a"))
 
 
 def test_found_regions_are_corrected_one_by_one():

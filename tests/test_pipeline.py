@@ -22,10 +22,11 @@ from nephrolens.cli import app
 from nephrolens.cohort.work import Work
 from nephrolens.core.regions import settled, without_excluded
 from nephrolens.core.slide import Slide
-from nephrolens.core.structures import Structures, within
+from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box
 from nephrolens.io import identity
 from nephrolens.io.outlines import write_structures
+from nephrolens.io.stored import read_stored
 from nephrolens.pipeline.inputs import Inputs
 from nephrolens.pipeline.nuclei import read_nuclei
 from nephrolens.pipeline.pipeline import Pipeline
@@ -33,7 +34,9 @@ from nephrolens.pipeline.stages import MEASURE
 from nephrolens.pipeline.store import Store
 from nephrolens.pipeline.summary import summarise
 from nephrolens.segmentation import finders
+from nephrolens.segmentation.interstitium import with_interstitium
 from nephrolens.segmentation.learned.model import shipped_path
+from nephrolens.segmentation.methods import learned
 from nephrolens.settings import DECLARED, Finding, Importing
 
 SHAPE = SIZE, SIZE
@@ -47,6 +50,13 @@ def box(name, *sides):
 def measure(*more, **how):
     tissue = small_tissue(0)
     return nephrolens.measure(tissue.image, Structures.concat([tissue.structures, *more]), mpp=0.5, **QUICK | how)
+
+
+@pytest.fixture
+def seeing(monkeypatch):
+    """A network that sees the true structures, and cortex in the upper half."""
+    truth = Structures.concat([small_tissue(0).structures, box("cortex", 0, 0, SIZE // 2, SIZE)])
+    monkeypatch.setattr(learned, "find", lambda *_: truth.take(~truth.is_class("interstitium")))
 
 
 @pytest.fixture
@@ -301,18 +311,29 @@ def test_a_glomerulus_whose_corner_is_excluded_stays_cut_in_every_count():
 
 
 @pytest.mark.parametrize(("region", "regions"), [("cortex", None), ("middle", box("middle", 110, 110, 290, 290))])
-def test_tubules_that_reach_into_a_region_are_not_its_interstitium(monkeypatch, zoned, region, regions):
-    everywhere = finders.find
-
-    def find(slide, settings, area, *more):
-        found = everywhere(slide, settings)
-        return found.take(within(found, area) & ~found.is_class("interstitium"))
-
-    monkeypatch.setattr(finders, "find", find)
+def test_tubules_that_reach_into_a_region_are_not_its_interstitium(seeing, region, regions):
     tissue, how = small_tissue(0), {"classes": "all", "region": region, "regions": regions, "keep_artefacts": True}
     interstitium = np.asarray(nephrolens.segment(tissue.image, mpp=0.5, **how).of_class("interstitium")) > 0
     assert interstitium.any()
     assert not tissue.labels["tubule"][interstitium].any()
+
+
+def test_what_was_not_searched_or_not_asked_for_is_no_interstitium(seeing, tmp_path):
+    def interstitium(work):
+        write_structures(path := tmp_path / "outlines.parquet", work.structures, None)
+        return np.asarray(with_interstitium(work.slide, read_stored(path)).of_class("interstitium")) > 0
+
+    def searched(work, area, classes="all"):
+        finding = Finding(classes=(classes,), keep_artefacts=True)
+        return work.with_found(work.find(finding, area), finding, area)
+
+    bare = Work.open(Slide.from_arrays([small_tissue(0).image], 0.5), None)
+    left, right = box("view", 0, 0, SIZE, SIZE // 2), box("view", 0, SIZE // 2, SIZE, SIZE)
+    whole, half = interstitium(searched(bare, None)), searched(bare, left)
+    assert (interstitium(half) <= whole & (np.asarray(left) > 0)).all()
+    assert interstitium(half).sum() == pytest.approx(whole[:, : SIZE // 2].sum(), rel=0.02)
+    for rest in (searched(half, right), searched(half, None), searched(bare, None, "tubule")):
+        assert np.array_equal(interstitium(rest), whole)
 
 
 def test_given_nuclei_are_not_lost_at_a_coarse_pixel_size():

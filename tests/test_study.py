@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from helpers import write_tiff
 from PIL import Image
-from studies import reject, small_sheet
+from studies import reject, small_sheet, undone
 
 import nephrolens
 from nephrolens import InputError
@@ -84,7 +84,7 @@ def test_corrections_refresh_their_rows_and_survive_a_run(study):
     table = nephrolens.run(study.path).table()
     own = table[table["slide"] == "control0"].reset_index(drop=True)
     pd.testing.assert_frame_equal(own[after.measured.table.columns], after.measured.table, check_dtype=False)
-    assert len(after.undone().by_class["tubule"]) == len(tubules)
+    assert len(undone(after).by_class["tubule"]) == len(tubules)
 
 
 def test_a_study_is_measured_at_its_coarsest_pixel_size_and_normalised_on_request(tmp_path):

@@ -24,8 +24,6 @@ from nephrolens.segmentation.nuclei import is_method
 from nephrolens.settings import Finding, Names, Numbers, PathName
 from nephrolens.settings.choices import NUCLEI_METHODS
 
-NEIGHBOURS_UM = 250  # what is centred this near a region may reach into it, and must not pass for interstitium
-
 
 def segment(
     image: ImageLike,
@@ -55,15 +53,14 @@ def segment(
     slide, name = pipeline.slide, chosen.measuring.region
     listed = pipeline.split(Structures.empty(slide.shape))[1]
     is_to_be_found = name and canonical(name) in ZONES and not (listed and canonical(name) in listed.classes)
-    area = named_area(listed, name) if name and not is_to_be_found else None
     wants_interstitium = pipeline.finding and "interstitium" in finders.wanted_classes(pipeline.finding)
-    found = pipeline.find(area.grown(NEIGHBOURS_UM, slide.mpp) if area and wants_interstitium else area)
+    found = pipeline.find(named_area(listed, name) if name and not is_to_be_found else None)
     named = pipeline.split(found)[1]
     areas = pipeline.areas(named)
     if wants_interstitium and not found.is_class("interstitium").any():
-        objects = with_interstitium(slide, found.take(~found.is_class(*ZONES)), areas[0].bounds() if areas else None)
+        objects = with_interstitium(slide, found.keeping(~found.is_class(*ZONES)), areas[0].bounds() if areas else None)
         found = Structures.concat([objects, found.of_class(*ZONES)])
-    found = found.take(found.is_class(*ZONES) | within(found, areas[0])) if areas else found
+    found = found.keeping(found.is_class(*ZONES) | within(found, areas[0])) if areas else found
     found = replace(found, objects=found.objects.drop(columns=FOUND))
     if path:
         write_structures(path, found, slide.spacing)

@@ -1,29 +1,15 @@
-"""The outlines of a sheet or a study that a model can learn from."""
+"""The outlines of a study that a model can learn from."""
 
 from nephrolens.cohort.folder import NUCLEI, OUTLINES
 from nephrolens.cohort.sheet import Entry
 from nephrolens.cohort.study import Study
-from nephrolens.core.classes import PARENT_CLASS, SEARCHED, TRAINING_REGION
+from nephrolens.core.classes import PARENT_CLASS, SEARCHED
 from nephrolens.core.regions import is_found, split_regions
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
-from nephrolens.io.outlines import read_regions, read_structures
 from nephrolens.pipeline.corrections import REJECTED, Corrections
 from nephrolens.segmentation.learned.description import BACKGROUND
-from nephrolens.settings import Importing, Settings
 from nephrolens.training.lessons import Outlined
-
-
-def outlined(entry: Entry, slide: Slide, settings: Settings) -> Outlined | None:
-    readings = {"structures": settings.importing, "nuclei": Importing(class_name="nucleus")}
-    parts = [read_structures(entry.files[what], slide, how) for what, how in readings.items() if what in entry.files]
-    if not parts:
-        return None
-    regions = read_regions(entry.files.get("regions"), slide, settings.importing)
-    structures, regions = split_regions(
-        Structures.concat(parts), regions, [TRAINING_REGION, settings.measuring.region or ""]
-    )
-    return Outlined(slide, str(entry.about.get("subject") or entry.name), structures, regions)
 
 
 def outlined_in(study: Study, entry: Entry) -> Outlined | None:

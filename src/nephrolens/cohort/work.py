@@ -43,6 +43,7 @@ from nephrolens.pipeline.measuring import Measurement, check_outlined
 from nephrolens.pipeline.patching import AREA, Measured, patched
 from nephrolens.pipeline.pipeline import Pipeline
 from nephrolens.pipeline.stages import MEASURE, STRUCTURES_FILE, TABLE_FILE
+from nephrolens.segmentation.overlaps import still_unmapped
 from nephrolens.settings import Finding, Settings, Staining
 from nephrolens.settings.choices import ALL_CLASSES
 from nephrolens.stains.model import StainModel
@@ -257,7 +258,7 @@ class Work:
         both = Pipeline(inputs, Settings(finding, staining or Staining())).find(
             area, outlines.take(~is_found(outlines))
         )
-        return both.take(is_found(both))
+        return both.keeping(is_found(both))
 
     def with_found(self, found: Structures, finding: Finding, area: Structures | None = None) -> Self:
         """`found` in place of what was found before in `area`: of the classes that were looked for, or of all."""
@@ -266,7 +267,7 @@ class Work:
         kept = old.take(~(is_redone & is_found(old) & within(old, area)))
         after = found.objects["class"].map(kept.objects.groupby("class")["label"].max()).fillna(0)
         found = found.assign(label=found.labels + after.to_numpy(np.int64))
-        outlines = replace(Structures.concat([kept, found]), unmapped=old.unmapped)
+        outlines = replace(Structures.concat([kept, found]), unmapped=still_unmapped(old, found))
         work = self._changed(
             {OUTLINES: outlines, BORROWED: None}, own_outlines=outlines, borrowed=None, finding=finding
         )
@@ -309,12 +310,6 @@ class Work:
     def edited(self, *edits: Edit) -> Self:
         """Each edit is a step of its own to undo."""
         return self.with_history(self.history.with_edits(*edits))
-
-    def undone(self) -> Self:
-        return self.with_history(self.history.moved(-1))
-
-    def redone(self) -> Self:
-        return self.with_history(self.history.moved(1))
 
     def check_editable(self, names: Iterable[str]) -> None:
         for name in names:

@@ -42,7 +42,7 @@ def split_regions(
     if not is_region.any():
         return structures, _spelled(Structures.concat([regions])) if regions else None
     both = Structures.concat([structures.take(is_region), *filter(None, [regions])])
-    return replace(structures.take(~is_region), unmapped=structures.unmapped), _spelled(both)
+    return structures.keeping(~is_region), _spelled(both)
 
 
 def _spelled(regions: Structures) -> Structures:

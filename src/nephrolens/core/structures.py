@@ -38,7 +38,7 @@ class Structures:
     shape
         The size of the image that they belong to.
     unmapped
-        What a file outlined without giving it a class. It isn't measured, but it isn't interstitium either.
+        What a file outlined without giving it a class, or a finder left aside. It is neither measured nor interstitium.
     """
 
     objects: pd.DataFrame
@@ -187,6 +187,10 @@ class Structures:
         indices = np.flatnonzero(which) if which.dtype == bool else which.astype(np.int64)
         objects = self.objects.take(indices).reset_index(drop=True)  # first, as the kernel checks no bounds
         return type(self)(objects, *rle.selected(self.runs, self.offsets, indices), self.shape)
+
+    def keeping(self, which: np.ndarray) -> Self:
+        """As `take`, with all that is unmapped."""
+        return replace(self.take(which), unmapped=self.unmapped)
 
     def assign(self, **columns: Any) -> Self:
         """The same masks with some attributes set."""

@@ -25,16 +25,17 @@ def write_stored(path: Path, structures: Structures) -> None:
     schema = attributes.schema.append(pa.field("runs", pa.list_(pa.int32()))).with_metadata({_KEY: json.dumps(about)})
     with pq.ParquetWriter(path, schema, compression="zstd", use_dictionary=["class"]) as file:
         for part in filter(None, [structures, structures.unmapped]):
-            rows = (
-                attributes
-                if part is structures
-                else pa.table([pa.nulls(len(part), f.type) for f in attributes.schema], schema=attributes.schema)
-            )
+            rows = attributes if part is structures else _classes_only(part, attributes.schema)
             cuts = [*np.flatnonzero(np.diff(part.offsets[:-1] // _RUNS_PER_GROUP, prepend=-1)), len(part)]
             for start, stop in pairwise(cuts):
                 offsets = part.offsets[start : stop + 1]
                 runs = pa.ListArray.from_arrays(3 * (offsets - offsets[0]), part.runs[offsets[0] : offsets[-1]].ravel())
                 file.write_table(rows[start:stop].append_column("runs", runs))
+
+
+def _classes_only(unmapped: Structures, schema: pa.Schema) -> pa.Table:
+    columns = {one.name: pa.nulls(len(unmapped), one.type) for one in schema}
+    return pa.table(columns | {"class": unmapped.objects["class"].tolist()}, schema=schema)
 
 
 def read_stored(path: Path) -> Structures:
@@ -45,7 +46,8 @@ def read_stored(path: Path) -> Structures:
         check_format(path, about["format"], STRUCTURES_FORMAT)
         names = [name for name in file.schema_arrow.names if name != "runs"]
         count, shape = about["objects"], tuple(about["shape"])
-        objects = file.read(names)[:count].to_pandas()
+        rows = file.read(names)
+        objects, other_classes = rows[:count].to_pandas(), rows["class"][count:].to_pandas().fillna("")
         groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
         values = np.empty(sum(group.column(len(names)).num_values for group in groups), np.int32)
         sizes, filled = [np.zeros(1, np.int64)], 0
@@ -60,6 +62,7 @@ def read_stored(path: Path) -> Structures:
     if len(offsets) == count + 1:
         return structures
     blank = Structures.from_runs(runs[:0], np.empty(0), np.ones(len(offsets) - count - 1), "", shape)
+    blank = blank.assign(**{"class": other_classes})
     return replace(
         structures, unmapped=replace(blank, runs=runs[offsets[count] :], offsets=offsets[count:] - offsets[count])
     )

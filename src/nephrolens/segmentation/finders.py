@@ -1,13 +1,16 @@
 """Finding a slide's structures by the method that the settings name."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from nephrolens._utils.progress import notify
-from nephrolens.core.classes import PARENT_CLASS, ZONES, canonical
+from nephrolens.core.classes import COMPARTMENTS, PARENT_CLASS, UNSEARCHED, ZONES, canonical
 from nephrolens.core.errors import InputError
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures, within
+from nephrolens.core.tiling import Box
 from nephrolens.io.identity import content_of, digest
 from nephrolens.segmentation.gabor import Finder
 from nephrolens.segmentation.methods import learned, method_of
@@ -60,7 +63,9 @@ def find(
     found = method_of(settings).find(slide, settings, classes, area, given)
     found = _central(slide, found, settings) if settings.cropped and "glomerulus" in classes else found
     is_kept = found.is_class(*classes) & (within(found, area) | found.is_class(*ZONES))
-    found = with_calls(slide, found if is_kept.all() else found.take(is_kept), settings.species, is_final=not in_study)
+    aside = _left_aside(found, is_kept, area) if "tubule" in classes else None
+    found = replace(found if is_kept.all() else found.take(is_kept), unmapped=aside)
+    found = with_calls(slide, found, settings.species, is_final=not in_study)
     if not found:
         blank = not find_tissue(slide, None if area is None else area.bounds()).areas.any()
         notify(
@@ -69,6 +74,13 @@ def find(
             else f"Nothing was found in {slide.name}: check its pixel size."
         )
     return found
+
+
+def _left_aside(found: Structures, is_kept: np.ndarray, area: Structures | None) -> Structures | None:
+    """The compartments that are dropped, and all beyond the `area`. Beside tubules they would pass for interstitium."""
+    dropped = found.take(~is_kept & found.is_class(*COMPARTMENTS) & ~found.is_class("interstitium"))
+    beyond = [] if area is None else [Structures.from_box(Box.of(found.shape), "", found.shape).without(area)]
+    return Structures.concat([dropped, *beyond]).assign(**{"class": UNSEARCHED}) or None
 
 
 def parts_of(slide: Slide, settings: Finding, parents: Structures, is_human: bool | None = None) -> Structures:

@@ -1,6 +1,6 @@
-"""Keeping compartments apart."""
+"""Keeping compartments apart, from each other and from what is unmapped."""
 
-from nephrolens.core.classes import COMPARTMENTS
+from nephrolens.core.classes import COMPARTMENTS, UNSEARCHED
 from nephrolens.core.structures import Structures
 
 LEAST_LEFT = 0.5  # of an object's pixels; with less, it is only a rim around another
@@ -8,7 +8,18 @@ LEAST_LEFT = 0.5  # of an object's pixels; with less, it is only a rim around an
 
 def compartments_of(structures: Structures) -> Structures:
     """The objects that no other compartment may overlap, with what a file outlined without naming it."""
-    return Structures.concat([structures.of_class(*COMPARTMENTS), *filter(None, [structures.unmapped])])
+    blank = structures.unmapped or Structures.empty(structures.shape)
+    return Structures.concat([structures.of_class(*COMPARTMENTS), blank.take(~blank.is_class(UNSEARCHED))])
+
+
+def still_unmapped(old: Structures, found: Structures) -> Structures | None:
+    """After another search, what is unsearched is what all searches for tubules have left aside."""
+    if "tubule" not in found.classes:
+        return old.unmapped
+    before, aside = (one.unmapped or Structures.empty(old.shape) for one in (old, found))
+    if "tubule" in old.classes:
+        aside = aside.without(aside.without(before.of_class(UNSEARCHED)))
+    return Structures.concat([before.take(~before.is_class(UNSEARCHED)), aside]) or None
 
 
 def clear_of(objects: Structures, others: Structures) -> Structures:
