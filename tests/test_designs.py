@@ -171,3 +171,22 @@ def test_it_is_said_when_a_subjects_mean_pools_two_kidneys(notices):
     assert not any("pool" in one for one in notices)
     nephrolens.compare(table, "wt", by="genotype")
     assert any("pool sham and uuo in the column treatment" in one for one in notices)
+
+
+@pytest.mark.parametrize(
+    ("names", "is_refused"),
+    [
+        ("m1_1 m1_2 m2_1 m2_2", True),
+        ("m1-field1_20x m1-field2_20x m2-field1_20x m2-field2_20x", True),
+        ("S23-1234 S23-1235 S24-0012 S24-0345", False),
+        ("day1_1 day1_2 day1_3 day1_4", False),
+    ],
+)
+def test_fields_of_one_kidney_do_not_pass_for_animals(names, is_refused):
+    rows = [(f"{group}{name}", group) for group in "ab" for name in names.split()] * 3
+    table = pd.DataFrame(rows, columns=["slide", "group"]).assign(size=np.random.default_rng(0).normal(size=len(rows)))
+    if is_refused:
+        with pytest.raises(InputError, match=f"a{names.split()[0]} and .* pictures of one animal"):
+            nephrolens.compare(table, control="a")
+    else:
+        assert nephrolens.compare(table, control="a")["n_group"].tolist() == [4]

@@ -70,7 +70,7 @@ def of_animals_only(table: pd.DataFrame) -> pd.DataFrame:
 def fields_of_one_subject(table: pd.DataFrame, factors: Sequence[str]) -> list[str]:
     """Slides such as `m1_1` and `m1_2`, where their group also has an `m2_1` and `m2_2`: the last number is no id."""
     slides = table.drop_duplicates("slide")
-    parts = slides["slide"].str.extract(r"^(?P<stem>.*\d\D+)(?P<number>\d+)\D*$")
+    parts = slides["slide"].str.extract(r"^(?P<stem>.*?\d\D+)(?P<number>\d+)(?:\D+\d+[xX])?\D*$")
     for _, group in parts.groupby([slides[name] for name in factors] or (lambda _: 0)):
         repeated = group[group["stem"].duplicated(keep=False)].dropna()
         if repeated.drop_duplicates()["number"].duplicated().any():

@@ -45,7 +45,7 @@ def comparison_of(
     region: str | None = None,
 ) -> Comparison:
     factors = factors_in(source.table, by)
-    source.require_subjects()
+    source.require_subjects(factors)
     columns = [column_named(source.table, name, "a covariate") for name in as_names(covariates)]
     targets = [*factors, *(name for name in columns if not antibody_columns([name]))]  # adjusting would still pool them
     data = source.dataset(targets, features, exclude, region, classes, for_readouts=True)

@@ -89,7 +89,7 @@ def score_fit(
     folder = None if out is None else output_folder(out, [MODEL, METRICS, SUBJECTS, REPORT], table)
     source = Source.open(table, [grade])
     grade = column_named(source.table, grade, "the grades")
-    source.require_subjects()
+    source.require_subjects([grade])
     fit = fit_score(source.dataset([grade], features, exclude, region), grade, object_class, upper_from)
     about: dict[str, Any] = {"region": region}
     if source.study:

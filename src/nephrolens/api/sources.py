@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 
 from nephrolens._utils.progress import notify
-from nephrolens._utils.words import number_of
+from nephrolens._utils.words import FEW, listed, number_of
 from nephrolens.analysis.dataset import Dataset
-from nephrolens.analysis.subjects import of_animals_only
+from nephrolens.analysis.subjects import fields_of_one_subject, of_animals_only
 from nephrolens.cohort.folder import OUTLINES
 from nephrolens.cohort.running import refreshed
 from nephrolens.cohort.study import PENDING, Study
@@ -79,15 +79,21 @@ class Source:
             said.append(f"Artefacts on {number_of(marked, 'slide')} were not measured.")
         return replace(data, exclusions=said + data.exclusions)
 
-    def require_subjects(self) -> None:
-        """Without a `subject` column each slide is one, unless slides are single objects."""
+    def require_subjects(self, factors: Sequence[str] = ()) -> None:
+        """Without a `subject` column each slide is one, unless slides are single objects, or fields of one kidney."""
         if "subject" in self.table:
             return
         kinds = [name for name in ("slide", "class") if name in self.table]
+        or_folders = ", or in a folder of images a subfolder for each, inside its group's" * bool(self.study)
+        remedy = f"add a `subject` column{or_folders}"
         if "slide" not in kinds or self.table.groupby(kinds).size().groupby("slide").max().median() < 2:
-            how = ", or in a folder of images a subfolder for each, inside its group's" * bool(self.study)
             raise InputError(
                 "The table doesn't say which animal or patient each row is from, and objects of one subject are not "
-                f"independent: add a `subject` column{how}."
+                f"independent: {remedy}."
+            )
+        if fields := fields_of_one_subject(self.table, factors):
+            raise InputError(
+                f"{listed(fields, FEW)} are named like pictures of one animal or patient, which are not independent. "
+                f"To say whose each is, {remedy}."
             )
         notify("There is no `subject` column, so each slide is taken as one subject.")

@@ -186,6 +186,7 @@ def statistics_in_words(comparison: Comparison) -> str:
             )
     return _prose(
         "The subject was the unit of analysis.",
+        "Each slide was taken for one subject." * ("subject" not in comparison.data.table),
         "Features were averaged over the objects of a class on each slide, and then over the slides of each subject."
         * bool(len(comparison.data.features) and len(comparison.data.rows) > len(comparison.animals.about)),
         _tests_in_words(comparison),

@@ -16,6 +16,7 @@ from nephrolens.reports.methods import corrections_in_words, measuring_in_words,
 from nephrolens.reports.page import Section
 
 GLANCE = "The study at a glance"
+_UNNAMED = ". None is named, so each slide counts as one: if several are of one, add a column called subject."
 _HIDDEN = "^tissue_(lightness|green|blue)|_um$|^white_|^dye[12]_|^stain_(depth|strength)$|^threshold$"
 
 
@@ -29,6 +30,7 @@ def _facts(
     facts = {
         "Animals or patients": f"{subjects:,}"
         + f" ({', '.join(f'{one}: {sizes[one]}' for one in groups)})" * (groups != [ALL])
+        + _UNNAMED * ("subject" not in data.table and subjects > 1)
     }
     if "slide" in data.table:
         stains = data.everyone.drop_duplicates("slide")["stain"].value_counts().drop(ALL, errors="ignore")

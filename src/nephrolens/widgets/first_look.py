@@ -66,7 +66,8 @@ class FirstLook(QObject):
         self._stain.set_placeholder(stain if sizes and (found.stain or not self._panel.session.study) else UNSET)
         self._species.set_placeholder(f"auto: {found.species}, by the glomeruli's size" if found.species else UNSET)
         if lacking:
-            self._panel.say(f"The pixel size is unknown for {lacking} slides: type it, or press Scale bar.")
+            where = " in their mpp cells" * bool(sizes)
+            self._panel.say(f"The pixel size is unknown for {lacking} slides: type it{where}, or press Scale bar.")
 
     def _measure_bar(self) -> None:
         """On the selected slides, or else on those that state no pixel size."""
