@@ -336,6 +336,11 @@ def test_what_was_not_searched_or_not_asked_for_is_no_interstitium(seeing, tmp_p
         assert np.array_equal(interstitium(rest), whole)
 
 
+def test_quantify_finds_the_cortex_that_it_is_to_keep_to(zoned):
+    table = nephrolens.quantify(small_tissue(0).image, mpp=0.5, stain="pas", region="cortex").set_index("region")
+    assert table.loc["tissue", "area_mm2"] == pytest.approx(SIZE**2 / 2 * 0.5**2 / 1e6, rel=0.05)
+
+
 def test_given_nuclei_are_not_lost_at_a_coarse_pixel_size():
     tissue, columns = small_tissue(0), ["nuclei_count", "nuclei_neighbors_mean"]
     whole, how = box("tubule", 0, 0, *SHAPE), {"mpp": 0.5, "nuclei": tissue.nuclei, "features": "nuclei"}

@@ -130,13 +130,14 @@ class Outliner:
     def finding(self) -> Finding | None:
         """What is looked for. Brought outlines are taken as they are, unless classes are asked for."""
         finding, region = without_artefacts(self.settings.finding), canonical(self.settings.measuring.region or "")
-        if self.inputs.structures is not None or (self.settings.finding.classes and not finding.classes):
+        if self.inputs.structures is not None:
             return finding if finding.classes else None
-        classes = finding.classes or (() if finding.model else self.inputs.usual_classes)
+        are_named = bool(self.settings.finding.classes)
+        classes = finding.classes if are_named or finding.model else self.inputs.usual_classes
         if region in ZONES and not {region, ALL_CLASSES} & set(map(canonical, classes)) and not finding.model:
             listed = self._listed_regions()
             classes = classes if listed and region in listed.classes else (*(classes or ["glomerulus"]), region)
-        return replace(finding, classes=classes)
+        return None if are_named and not classes else replace(finding, classes=classes)
 
     @property
     def importer(self) -> object:
