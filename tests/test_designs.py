@@ -1,5 +1,7 @@
 """Designs against statsmodels, and the read-outs' correction against brute force."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -153,6 +155,21 @@ def test_mice_numbered_within_each_genotype_are_not_taken_for_repeated():
     assert by_term(table, design="unpaired")["df"].tolist() == [16] * 3
 
 
+def test_numbered_mice_may_each_have_both_sides_at_both_times(notices):
+    table = pd.DataFrame(product([f"m{n}" for n in range(1, 7)], "LR", "ab"), columns=["subject", "side", "time"])
+    table[AREA] = np.random.default_rng(0).normal(size=len(table))
+    ours = nephrolens.compare(table, "L,a", by="side,time", design="paired").set_index("term")["p"]
+    theirs = AnovaRM(table, AREA, "subject", ["side", "time"]).fit().anova_table["Pr > F"]
+    np.testing.assert_allclose(ours[theirs.index], theirs)
+    assert any("every combination of side and time" in one for one in notices)
+
+
+def test_numbered_cages_are_categories():
+    ours = by_term(table := two_factors().assign(Cage=np.resize([1, 2, 3, 4], 22)), covariates="cage")
+    fit = formulas.ols(f"{AREA} ~ C(genotype, Sum) * C(treatment, Sum) + C(Cage)", table).fit()
+    np.testing.assert_allclose(ours["p"], anova_lm(fit, typ=3)["PR(>F)"].drop("C(Cage)").iloc[1:4])
+
+
 @pytest.mark.parametrize(
     ("levels", "blank"), [("m f NA", "NA"), ("m f -", "-"), ("yes n.a.", "n.a."), ("ND HFD", None), ("- + ++", None)]
 )
@@ -167,7 +184,7 @@ def test_a_word_for_no_value_is_no_level_of_a_covariate(levels, blank):
 
 def test_it_is_said_when_a_subjects_mean_pools_two_kidneys(notices):
     table = two_factors([5] * 4).assign(subject=[*"abcde" * 2, *"fghij" * 2])
-    by_term(table, design="paired")
+    by_term(pd.concat([table.assign(Level="L1"), table.assign(Level="L2")]), design="paired")
     assert not any("pool" in one for one in notices)
     nephrolens.compare(table, "wt", by="genotype")
     assert any("pool sham and uuo in the column treatment" in one for one in notices)
@@ -179,6 +196,7 @@ def test_it_is_said_when_a_subjects_mean_pools_two_kidneys(notices):
         ("m1_1 m1_2 m2_1 m2_2", True),
         ("m1-field1_20x m1-field2_20x m2-field1_20x m2-field2_20x", True),
         ("S23-1234 S23-1235 S24-0012 S24-0345", False),
+        ("cage1_mouse1 cage1_mouse2 cage2_mouse1 cage2_mouse2", False),
         ("day1_1 day1_2 day1_3 day1_4", False),
     ],
 )

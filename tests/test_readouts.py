@@ -15,8 +15,9 @@ from studies import QUICK, small_sheet, small_tissue
 import nephrolens
 from nephrolens import InputError
 from nephrolens.analysis.animals import animals_of
+from nephrolens.analysis.compare import compare_groups
 from nephrolens.analysis.dataset import Dataset
-from nephrolens.analysis.design import as_in_sheet, pooled_in_words
+from nephrolens.analysis.design import as_in_sheet, design_of, pooled_in_words
 from nephrolens.api.comparing import comparison_of
 from nephrolens.api.sources import Source
 from nephrolens.cohort.folder import OUTLINES
@@ -28,6 +29,7 @@ from nephrolens.datasets.synthetic import generate
 from nephrolens.features.readouts import READOUTS
 from nephrolens.plots.panels import Dots, panel_figure
 from nephrolens.reports.answers import answers_of, figures_of
+from nephrolens.reports.comparison import verdict
 from nephrolens.reports.methods import _origin, corrections_in_words
 from nephrolens.reports.prism import write_prism
 from nephrolens.reports.study_report import of_comparison
@@ -346,6 +348,29 @@ def test_qupaths_classifications_are_classes():
     assert nephrolens.compare(table.assign(Classification=[*"pqpq"] * 2), "x")["mean_control"].item() == 5.5
 
 
+@pytest.mark.parametrize(
+    ("columns", "exclude"),
+    [
+        ({"marker": np.arange(8) / 10}, None),
+        ({"stain": "dab", "IHC": ["positive", "negative"] * 4}, None),
+        ({"stain": "dab", "antibody": ["CD68", None, None, None] * 2}, None),
+        ({"Classification": ["Tubule: 2+"] * 4 + ["Tubule: Negative"] * 4}, None),
+        ({"Classification": ["Sound"] * 4 + ["Sclerotic"] * 4}, "classification"),
+    ],
+)
+def test_what_names_no_antibody_or_class_parts_no_rows(columns, exclude):
+    table = pd.DataFrame({"subject": [*"abcd"] * 2, "group": [*"xxyy"] * 2, "Area": [9, 10, 11, 12, 1, 2, 1, 2]})
+    ours = nephrolens.compare(table.assign(**columns), "x", exclude=exclude)
+    assert ours.loc[ours["feature"] == "Area", ["mean_control", "n_control"]].to_numpy().tolist() == [[5.5, 2]]
+
+
+def test_an_animal_whose_only_slide_failed_is_not_among_the_subjects_of_the_verdict():
+    slides = pd.DataFrame({"subject": [*"abcde"], "group": [*"xxyyy"]}, pd.Index([*"abcde"], name="slide"))
+    table = glomeruli(slide=[*"abcd"], subject=[*"abcd"], group=[*"xxyy"])
+    data = Dataset.of(table, slides.assign(problem=[None] * 4 + ["broken"], is_found=False), for_readouts=True)
+    assert "2 in x; 2 in y" in verdict(compare_groups(*design_of(data, ["group"], "x", None, [], None)))
+
+
 def test_a_choice_of_classes_changes_none_of_their_read_outs():
     capsules = glomeruli(slide=[*"abcd"], subject=[*"abcd"], group=[*"xxyy"])
     tufts = capsules.assign(**{"class": "tuft"}, parent=capsules["label"], morphology_area=[900.0, 1000, 1500, 1700])
@@ -379,3 +404,9 @@ def test_one_id_in_two_groups_is_two_cases_until_they_are_paired(tmp_path):
         nephrolens.run(sheet, tmp_path / "study", by="kidney", **QUICK)
     assert sorted(file.stem for file in tmp_path.glob("study/cases/*")) == ["sham 1", "uuo 1"]
     assert pd.read_csv(tmp_path / "study" / "animals.csv")["group"].tolist() == ["sham", "uuo"]
+
+
+def test_a_case_keeps_its_kidneys_apart_when_another_column_is_compared(tmp_path):
+    sheet = small_sheet(tmp_path, "abc", subject=[1, 1, 2], group=["sham", "uuo", "uuo"], sex=[*"mmf"])
+    nephrolens.run(sheet, tmp_path / "study", by="sex", control="m", **QUICK)
+    assert "<dt>Glomeruli</dt><dd>sham: " in (tmp_path / "study" / "cases" / "1.html").read_text("utf-8")

@@ -231,6 +231,12 @@ def test_an_accent_late_in_a_large_file(tmp_path, monkeypatch, encoding):
     assert read_table(tmp_path / "a.csv", ["group"])["group"].tolist() == ["sham"] * 20 + ["Übel"]
 
 
+def test_ids_stay_text_in_a_large_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(spreadsheets, "TYPED_BY_PEOPLE_BYTES", 50)
+    (tmp_path / "a.csv").write_text("Mouse,x\n" + "1.1,1\n1.10,2\n" * 20)
+    assert set(read_table(tmp_path / "a.csv", [])["Mouse"]) == {"1.1", "1.10"}
+
+
 def test_a_folders_slides_are_in_order_and_find_their_outlines_however_named(tmp_path, notices):
     for name in ("m10.svs", "m10.svs.geojson", "m2.svs", "M2.xml", "m1.ome.tif", "m1.ome.tif_mask.png", "m3.xml"):
         (tmp_path / name).touch()

@@ -11,6 +11,7 @@ from studies import reject, small_sheet, undone
 import nephrolens
 from nephrolens import InputError
 from nephrolens.cohort.notebook import LABEL, Notebook
+from nephrolens.cohort.pooling import with_sheet_columns_apart
 from nephrolens.cohort.study import Study
 from nephrolens.cohort.work import Work
 from nephrolens.core.slide import Slide
@@ -157,3 +158,13 @@ def test_a_column_of_the_sheet_never_passes_for_one_that_is_measured(tmp_path):
     assert not set(typed) & set(kept)
     assert {name: kept[f"sheet_{name}"].tolist() for name in typed} == typed
     assert study.summary()["rejected"].tolist() == [0, 0]
+
+
+def test_a_renamed_column_of_the_sheet_answers_to_its_name_and_is_renamed_once(tmp_path):
+    sheet = small_sheet(tmp_path, sclerosis_score=[1, 2], pas_glcm_Contrast=[5.0, 6.0])
+    nephrolens.run(sheet, tmp_path / "study", features="morphology", stain="pas")
+    ours = nephrolens.compare(tmp_path / "study", "1", by="sclerosis_score")
+    assert set(ours["group"]) == {"2"}
+    assert not ours["feature"].str.contains("glcm").any()
+    study = Study.open(tmp_path / "study")
+    assert with_sheet_columns_apart(study).entries == study.entries

@@ -60,6 +60,12 @@ class Animals:
     def is_of_several_stains(self) -> bool:
         return len(self.evidence.keys() - {ALL}) > 1
 
+    @property
+    def has_values(self) -> pd.Series:
+        """For each, whether anything was measured: its only slide may have failed."""
+        has_means = self.means.notna().any(axis=1).groupby(KEYS).any().reindex(self.about.index, fill_value=False)
+        return has_means | self.readouts.notna().any(axis=1)
+
     def is_given(self, name: str) -> bool:
         return _is_given(READOUTS[name], self.evidence_for(name))
 

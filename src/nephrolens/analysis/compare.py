@@ -10,7 +10,7 @@ from nephrolens.analysis import paper_rule
 from nephrolens.analysis.animals import CELL, Animals, animals_of
 from nephrolens.analysis.confounding import Confounding
 from nephrolens.analysis.dataset import ALL, Dataset, matching
-from nephrolens.analysis.design import TREND, Contrast, Design, pooled_in_words
+from nephrolens.analysis.design import TREND, Contrast, Design, doubts_about_subjects
 from nephrolens.analysis.findings import finished
 from nephrolens.analysis.subject_tests import Model
 from nephrolens.analysis.summaries import Spread, spread_of
@@ -29,8 +29,8 @@ class Comparison:
         What the user says that the study is about; and what they said before its first results were shown.
     per_subject
         The tests of the paper's rule.
-    confounders, pooled
-        Warnings: how the groups' slides differ, and what unlike slides the subjects' means mix.
+    confounders, doubts
+        Warnings: how the groups' slides differ, and where an id may stand for several animals or kidneys.
     """
 
     data: Dataset
@@ -41,7 +41,7 @@ class Comparison:
     results: pd.DataFrame
     per_subject: pd.DataFrame
     confounders: list[str]
-    pooled: list[str]
+    doubts: list[str]
 
     @property
     def groups(self) -> list[str]:
@@ -120,7 +120,7 @@ def compare_groups(data: Dataset, design: Design, primary: Any = None) -> Compar
         results if design.is_factorial else results.drop(columns="term"),
         pd.concat(per_subject).reset_index() if per_subject else pd.DataFrame(),
         list(dict.fromkeys(confounders)),
-        pooled_in_words(data, design.covariates),
+        doubts_about_subjects(data, design),
     )
 
 

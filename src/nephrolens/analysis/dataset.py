@@ -25,6 +25,7 @@ from nephrolens.settings import as_names
 
 ALL = "all"
 SLIDE_COUNT, OBJECT_COUNT, FOUND_COLUMN = "slides", "objects", "found_outlines"  # in animals.csv
+OF_SHEET = "sheet_"  # before a column of the sheet that is named like one of the study's own
 NAMES_LISTED = 40
 MAX_WEIGHT = 5.0
 MIN_CROP_FILL = 0.45
@@ -39,10 +40,15 @@ _NOT_A_FEATURE = re.compile(
 
 
 def column_named(table: pd.DataFrame, name: str, purpose: str) -> str:
-    """The table's spelling of a column that a user typed."""
-    for column in sorted(table.columns, key=lambda column: column != name):
-        if column.casefold() == name.strip().casefold():
-            return column
+    """The table's spelling of a column that a user typed, perhaps as their sheet has it."""
+    word = name.strip().casefold()
+    own = [column for column in sorted(table.columns, key=name.__ne__) if column.casefold() == word]
+    if brought := [column for column in table.columns if column.casefold() == OF_SHEET + word]:
+        if not own or table[own[0]].isna().all():
+            return brought[0]
+        notify(f"The study's own `{own[0]}` is taken for {purpose}; for the sheet's, name `{brought[0]}`.")
+    if own:
+        return own[0]
     others = [column for column in table.columns if family_of(column) is None]
     raise InputError(f"There is no column '{name}' for {purpose}: choose from {', '.join(others[:30])}.")
 
@@ -134,9 +140,9 @@ class Dataset:
         readouts = [name for name in chosen if name in READOUTS and for_readouts]
         chosen = [name for name in chosen if name not in readouts]
         data = cls(table, chosen, rows.assign(weight=1.0), everyone, slides, region=region or None, readouts=readouts)
-        others = [name for name in table if name == "group" or name not in targets]
+        unheeded = {*targets, *(matching([*table, *READOUTS], exclude, "The exclusion"))} - {"group", "class"}
         # Weighted on all rows, so that no choice of class or region changes a weight.
-        everyone = kept_apart(everyone, others, data.of_everyone).assign(
+        everyone = kept_apart(everyone, [name for name in table if name not in unheeded], data.of_everyone).assign(
             weight=data._weights() if "touches_border" in table else 1.0
         )
         data = replace(data, rows=(rows := everyone.head(len(table))), everyone=everyone)
@@ -251,16 +257,20 @@ def _identified(table: pd.DataFrame) -> pd.DataFrame:
 def _told_apart(rows: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     """With one name for each slide, as a table may have a `1` or a `PAS.svs` for every subject and group."""
 
-    def named_by(slides: pd.Series, owners: pd.Series) -> pd.Series:
-        is_shared = owners.groupby(slides).transform("nunique") > 1
-        return slides.mask(is_shared, owners[is_shared].fillna("") + ", " + slides[is_shared])
+    def shared(owners: pd.Series) -> pd.Series:
+        pairs = rows[["slide"]].assign(owner=owners).drop_duplicates().dropna()
+        return pairs["slide"][pairs["slide"].duplicated()]
 
-    rows = rows.assign(slide=named_by(rows["slide"], rows["subject"]))
-    if "group" in table and (  # or else the groups lie within slides
-        "slide" not in table or ("label" in table and rows.assign(label=table["label"]).duplicated().any())
-    ):
-        return rows.assign(slide=named_by(rows["slide"], table["group"]))
-    return rows
+    def named_by(owners: pd.Series, names: pd.Series) -> pd.DataFrame:
+        slides, is_shared = rows["slide"], rows["slide"].isin(names.unique())
+        return rows.assign(slide=slides.mask(is_shared, owners[is_shared].fillna("") + ", " + slides[is_shared]))
+
+    if len(names := shared(rows["subject"])):
+        rows = named_by(rows["subject"], names)
+    if "group" not in table or not len(names := shared(table["group"])):
+        return rows
+    are_several = "slide" not in table or ("label" in table and rows.assign(label=table["label"]).duplicated().any())
+    return named_by(table["group"], names) if are_several else rows  # or else the groups lie within slides
 
 
 def _among(wanted: Sequence[str], values: pd.Series | None, what: str) -> list[str]:
@@ -282,7 +292,7 @@ def _features(
     if features:
         chosen = matching([*numeric, *readouts], features, "The feature")
     elif is_ours:
-        chosen = [name for name in numeric if family_of(name)]
+        chosen = [name for name in numeric if family_of(name) and not name.startswith(OF_SHEET)]
     elif SLIDE_COUNT in table and any(name.endswith(OBJECT_COUNT) for name in numeric):
         measured = set(table.columns[list(table).index(SLIDE_COUNT) + 1 :])  # in animals.csv, the sheet's come first
         chosen = [

@@ -19,10 +19,12 @@ def labels_of(values: pd.Series, cutoff: float | None = None, merge: str | None 
             raise InputError(f"Column '{values.name}' holds text, and a cut-off needs numbers: leave the cut-off out.")
         sides = np.where(values < cutoff, f"below {cutoff:g}", f"{cutoff:g} or more")
         return pd.Series(sides, values.index, "str").where(values.notna())
-    text = folded(as_text(values))
+    codes, distinct = pd.factorize(values)
+    text = folded(as_text(pd.Series(distinct)))
     spellings = {one.casefold(): one for one in text.dropna().unique()}
     for name, members in parse_class_map(merge).items() if merge else ():
         if unknown := [one for one in members if one.casefold() not in spellings]:
             raise InputError(f"There is no label '{unknown[0]}' to merge: the labels are {', '.join(spellings)}.")
         spellings |= dict.fromkeys(map(str.casefold, members), name)
-    return text.map({one: spellings[one.casefold()] for one in text.dropna().unique()}).astype("str")
+    labels = pd.Series([spellings[one.casefold()] for one in text], dtype="str")
+    return labels.reindex(codes).set_axis(values.index)

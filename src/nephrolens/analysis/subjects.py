@@ -11,6 +11,7 @@ from nephrolens.io.tables import tidied
 _MEANS = r"means?|averages?|avg|medians?|mittelwert|moyenne|promedio|st(an)?d(ard)?\.? ?(dev|deviation|err|error)|stdev"
 _TOTALS = r"(sub|grand )?totals?|sum|summe|gesamt|overall"
 _DOUBTFUL = r"s\.?d|s\.?e\.?m?|std|cv|n|count|min|max|minimum|maximum|range"  # these could be initials, or names
+_BEFORE_AN_ID = r"(?i)(mouse|rat|animal|patient|donor|case|subject)[\W_]*$"  # as in cage1_mouse2
 _IDS = ("subject", "slide", "label", "id", "object", "image", "name")
 
 
@@ -71,6 +72,7 @@ def fields_of_one_subject(table: pd.DataFrame, factors: Sequence[str]) -> list[s
     """Slides such as `m1_1` and `m1_2`, where their group also has an `m2_1` and `m2_2`: the last number is no id."""
     slides = table.drop_duplicates("slide")
     parts = slides["slide"].str.extract(r"^(?P<stem>.*?\d\D+)(?P<number>\d+)(?:\D+\d+[xX])?\D*$")
+    parts = parts.mask(parts["stem"].str.count(_BEFORE_AN_ID) > 0, axis=0)
     for _, group in parts.groupby([slides[name] for name in factors] or (lambda _: 0)):
         repeated = group[group["stem"].duplicated(keep=False)].dropna()
         if repeated.drop_duplicates()["number"].duplicated().any():

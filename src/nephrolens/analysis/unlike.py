@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable
 
 import pandas as pd
 
+from nephrolens._utils.progress import notify
 from nephrolens.analysis.subjects import folded
 from nephrolens.stains import PRESETS, TITLES
 
 DAB = "dab"
 _ANTIBODY = re.compile(r"(primary|ihc|dab)?[\W_]*(antibod(y|ies)|markers?|antigen|target)([\W_]*name)?|ihc", re.I)
+_OUTCOME = r"(?i)(^|:\s*)(pos(itive)?|neg(ative)?|yes|no|weak|moderate|strong|[0-4]?\++|[-0])$"  # as in `Tubule: 2+`
 
 
 def antibody_columns(names: Iterable[str]) -> list[str]:
@@ -32,14 +34,27 @@ def kept_apart(rows: pd.DataFrame, names: list[str], column: Callable[[str], pd.
     """
     classifications = [name for name in names if name.casefold() == "classification" and "class" not in names]
     for name in [*antibody_columns(names), *classifications]:
-        values = folded(column(name).astype("str")).fillna("")
-        groups = folded(column("group").astype("str")).fillna("") if "group" in names else pd.Series("", rows.index)
-        in_subject = values.groupby([rows["stain"], groups, rows["subject"]]).transform("nunique") > 1
-        if name in classifications:
-            rows = rows.assign(**{"class": values.replace("", "unclassified")}) if in_subject.any() else rows
+        if pd.api.types.is_numeric_dtype(cells := column(name)) or cells.nunique(dropna=False) < 2:
             continue
-        is_dab = rows["stain"].str.casefold() == DAB
-        is_meant = is_dab | ~rows["stain"].str.casefold().isin(PRESETS)
-        if (is_meant & in_subject).any() or values[is_dab].groupby(groups).nunique().max() > 1:
-            rows = rows.assign(stain=rows["stain"].mask(is_meant & (values != ""), f"{DAB}_" + values))
+        kinds = _spelled(cells, without=_OUTCOME)  # to part by what was measured would hide its effect
+        groups = _spelled(column("group")) if "group" in names else ""
+        seen = rows[["stain", "subject"]].assign(group=groups, kind=kinds).drop_duplicates()
+        in_subject = seen.duplicated(["stain", "subject", "group"])
+        if name not in classifications:
+            named = seen[(seen["stain"].str.casefold() == DAB) & (seen["kind"] != "")]
+            others = [stain for stain in seen["stain"].unique() if stain.casefold() in PRESETS.keys() - {DAB}]
+            if in_subject[~seen["stain"].isin(others)].any() or named.groupby("group")["kind"].nunique().max() > 1:
+                rows = rows.assign(
+                    stain=rows["stain"].where(rows["stain"].isin(others) | (kinds == ""), f"{DAB}_" + kinds)
+                )
+        elif in_subject.any():
+            notify(f"Each {name} is analysed by itself; to pool them, --exclude that column.")
+            rows = rows.assign(**{"class": kinds.replace("", "unclassified")})
     return rows
+
+
+def _spelled(cells: pd.Series, without: str = "^$") -> pd.Series:
+    """In one spelling, and empty for a blank."""
+    codes, distinct = pd.factorize(cells)
+    text = folded(pd.Series(distinct).astype("str").str.replace(without, "", regex=True))
+    return text.reindex(codes, fill_value="").set_axis(cells.index)

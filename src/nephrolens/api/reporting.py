@@ -6,7 +6,7 @@ from pathlib import Path
 from nephrolens._utils.progress import notify, report, silently
 from nephrolens.analysis.animals import Animals, animals_of
 from nephrolens.analysis.compare import Comparison
-from nephrolens.analysis.dataset import Dataset
+from nephrolens.analysis.dataset import OF_SHEET, Dataset
 from nephrolens.analysis.design import as_in_sheet, pooled_in_words
 from nephrolens.api.sources import Source
 from nephrolens.cohort.running import PAPER_FIGURES, PRISM
@@ -49,10 +49,11 @@ def write_comparison(comparison: Comparison, out: Path, study: Study | None, uma
         for name in PAPER_FIGURES:
             write_bytes(scratch / name, files[Path(name).suffix[1:]])
         if study and is_home:
-            columns = comparison.data.sheet_columns
+            ids_recur = comparison.animals.about.index.get_level_values("subject").has_duplicates
+            parting = list(comparison.design.factors) if ids_recur else []  # or else the sheet's groups say more
             with silently():
-                everyone = _everyone(Source(comparison.data.table, study), READOUT, list(comparison.design.factors))
-                write_cases(scratch, study, *everyone, not set(comparison.design.within).isdisjoint(columns))
+                everyone = _everyone(Source(comparison.data.table, study), READOUT, parting)
+                write_cases(scratch, study, *everyone, paired=comparison.paired or not ids_recur)
         factors = " and ".join(comparison.design.factors)
         title = f"{', '.join(comparison.groups[1:])} against {comparison.control}"
         write_report(
@@ -68,7 +69,8 @@ def write_description(source: Source, why: str) -> None:
     """Write what a study tells without a comparison, and `why` it has none."""
     study, data, animals = source.study, None, None
     assert study
-    asked = [name.casefold() for name in as_names(study.recall(COMPARISON).get("by"))]
+    choices = study.recall(COMPARISON)
+    asked = [before + name.casefold() for name in as_names(choices.get("by")) for before in ("", OF_SHEET)]
     try:
         data, animals = _everyone(source, None, [name for name in source.table if name.casefold() in asked])
     except InputError as error:
@@ -85,5 +87,5 @@ def write_description(source: Source, why: str) -> None:
             if len(animals.readouts.columns):
                 groups = list(data.everyone["group"].unique())
                 write_prism(scratch / PRISM, {str(name): own for name, own in animals.readouts.items()}, groups)
-            write_cases(scratch, study, data, animals, paired=False)
+            write_cases(scratch, study, data, animals, paired=choices.get("design") == "paired")
         write_report(scratch, study.path.name, study_report.without_comparison(study, data, animals, why))

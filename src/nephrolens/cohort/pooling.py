@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from nephrolens._utils.progress import notify, report
+from nephrolens.analysis.dataset import OF_SHEET
 from nephrolens.cohort.folder import TABLE
 from nephrolens.cohort.ratings import KINDS
 from nephrolens.cohort.study import Study
@@ -22,9 +23,9 @@ def with_sheet_columns_apart(study: Study) -> Study:
     ours = {*ATTRIBUTES, "parent_class", "problem", *(f"{kind.stem}_score" for kind in KINDS)}
     ours.update(*(outcome.value.get("summary", ()) for outcome in study.outcomes.values()))
     renamed = {
-        name: f"sheet_{name}"
+        name: OF_SHEET + name
         for name in study.entries[0].about
-        if name in ours or name.startswith(TAG) or family_of(name)
+        if name in ours or name.startswith(TAG) or (family_of(name) and not name.startswith(OF_SHEET))
     }
     for name, new in renamed.items():
         notify(f"The study has its own `{name}`, so the sheet's column is called `{new}`.")

@@ -15,7 +15,7 @@ import pyarrow.csv
 from nephrolens._utils.progress import notify
 from nephrolens._utils.words import FEW, listed
 from nephrolens.core.errors import InputError
-from nephrolens.io.headings import has_columns, key, missing_columns
+from nephrolens.io.headings import has_columns, holds_ids, key, missing_columns
 from nephrolens.io.table_cells import MISSING, TEXT_COLUMNS
 
 TYPED_BY_PEOPLE_BYTES = 2**22  # a larger file was written by a program, and goes to the fast parser
@@ -115,11 +115,13 @@ def read_text(path: Path, required: Sequence[str]) -> tuple[pd.DataFrame, str]:
             )
         return _table_below(everything, header, path.name, hidden=text.startswith("sep=")), separator
     raw_names = next(islice(csv.reader(io.StringIO(text, newline=""), delimiter=separator), header, None))
+    # A bare `id` is each object's own here, and a million of those are slow as text.
+    texts = [name for name in raw_names if key(name) in TEXT_COLUMNS or (holds_ids(name) and key(name) != "id")]
     table = pyarrow.csv.read_csv(
         path,
         pyarrow.csv.ReadOptions(skip_rows=header, block_size=2**24, encoding=decoded.original_encoding),
         pyarrow.csv.ParseOptions(delimiter=separator),
-        pyarrow.csv.ConvertOptions(column_types={name: pa.string() for name in raw_names if key(name) in TEXT_COLUMNS}),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(texts, pa.string())),
     ).to_pandas(self_destruct=True, split_blocks=True)
     return table, separator
 

@@ -105,7 +105,7 @@ def _in_brief(comparison: Comparison, finding: Any) -> str:
 
 
 def verdict(comparison: Comparison) -> str:
-    results, counts = comparison.results, comparison.animals.about.groupby("group").size()
+    results, counts = comparison.results, comparison.animals.has_values.groupby("group").sum()
     sizes = "; ".join(f"{counts[group]} in {group}" for group in comparison.groups)
     design = f"{design_in_words(comparison)} Subjects: {sizes}."
     if not (tested := results.dropna(subset="p")).size:
@@ -148,7 +148,7 @@ def warnings_of(comparison: Comparison) -> list[str]:
         " Findings that depend on staining are marked as confounded. Stain and scan the groups together, or in "
         "balanced batches."
     )
-    return comparison.pooled + [sentence + advice for sentence in comparison.confounders]
+    return comparison.doubts + [sentence + advice for sentence in comparison.confounders]
 
 
 def _of_features(comparison: Comparison) -> pd.DataFrame:
