@@ -1,12 +1,16 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from helpers import simulated, type_in
 from PIL import Image
 from qtpy.QtCore import QPoint, Qt
 
+from nephrolens import InputError
 from nephrolens.cohort.notebook import Notebook
+from nephrolens.cohort.study import PENDING
 from nephrolens.plots.objects import drawn_points
+from nephrolens.reports.page import shown
 from nephrolens.widgets import study_jobs
 
 LEFT = Qt.MouseButton.LeftButton
@@ -51,9 +55,14 @@ def test_compare_asks_first_and_maps_a_read_out(viewer, dock, study, monkeypatch
     monkeypatch.setattr(study_jobs, "run", (runs := []).append)
     (study.path / "report.html").touch()
     study_jobs.refresh_report(study)
+    slides = dock("Study")
     panel.question.setCurrentText("Epithelial height")
     assert "Epithelial height (" in dock.press(panel, "Compare")
+    assert slides.primary.currentText() == "Epithelial height"
     study_jobs.refresh_report(study)
+    study.save(PENDING)
+    with pytest.raises(InputError, match="unfinished"):
+        study_jobs.refresh_report(study)
     assert runs == [study.path]
     assert len(drawn_points(panel.figure.figure.axes[0])) == 6
     panel.search.setText("bowman")
@@ -114,6 +123,11 @@ def test_explore_keeps_selections_notes_and_labels(dock, study, qtbot):
     reopened.load()
     dock.wait()
     assert (reopened.plot.currentText(), reopened.selections) == ("PCA", panel.selections)
+    panel.first.setCurrentIndex(panel.first.findText("morphology_perimeter"))
+    assert shown(study.table()["morphology_perimeter"][panel.selections["A"]].median()) in panel.captions["A"].text()
+    panel.session.close_study()
+    dock.wait()
+    assert (panel.session.study, panel.figure.figure, panel.galleries["A"].count()) == (None, None, 0)
 
 
 def test_ranked_maps(viewer, dock, study):
@@ -138,6 +152,8 @@ def test_a_score_is_fitted_and_shown_on_the_slide(viewer, dock, cohort, tmp_path
     assert "outside the range" in dock.press(panel, "Apply")
     assert panel.scores["grade"].tolist() == ["2"]
     assert np.isfinite(viewer.layers["exponent"].data).any()
+    viewer.layers.clear()
+    assert panel.scores is None
 
 
 def test_patterns_are_a_layer_with_names(viewer, dock, study):

@@ -119,6 +119,8 @@ def test_from_a_bare_slide_to_corrected_glomeruli_and_back_after_closing(viewer,
     evaluate = dock("Evaluate")
     dock.press(evaluate, "Evaluate")
     assert evaluate.scores["matched"].item() == count - 1
+    dock.press(review, "Undo")
+    assert evaluate.scores is evaluate.figure.figure is None
 
 
 def test_a_typed_pixel_size_reaches_the_layers_and_a_study(viewer, dock, tissue, tmp_path):
@@ -231,11 +233,15 @@ def test_sub_compartments_and_maps_on_the_sample(viewer, dock):
     parts.controls["nuclei"]["threshold"].setValue(255)
     dock.wait()
     assert np.sum(viewer.layers["sub-compartments"].data == 3) == 0 < before
+    (later := type(parts)(viewer)).setParent(parts)
+    assert later.controls["nuclei"]["threshold"].value() == 255
     maps.which.setCurrentText("Colour")
     dock.press(maps, "Show map")
     assert np.nanmax(viewer.layers["map of 18 features"].data) > 0
     dock.press(maps, "What drives")
     assert maps.table.rows.table["share %"].sum() == pytest.approx(100)
+    viewer.layers.clear()
+    assert maps.map is None
 
 
 def test_a_map_is_brought_into_view(viewer, dock, tissue, tmp_path, qtbot):

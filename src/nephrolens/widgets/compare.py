@@ -91,7 +91,7 @@ class Compare(TablePanel):
         self.comparison: Comparison | None = None
         self._origin: object = None
         self._kept: dict[str, Any] = {}  # the study's own choices, as the controls give them
-        self.session.study_changed.connect(self._clear_results)
+        self.session.study_changed.connect(self.forget_results)
 
     def _forget(self) -> None:
         """One table's design says nothing of the next's."""
@@ -103,10 +103,10 @@ class Compare(TablePanel):
             for line in self.lines.values():
                 line.clear()
 
-    def _clear_results(self) -> None:
+    def forget_results(self) -> None:
         self.comparison = None
         self.table.display(None)
-        self.figure.hide()
+        self.figure.clear()
 
     def on_table(self, source: Source) -> None:
         stored = source.study.recall(COMPARISON) if source.study else {}
@@ -114,7 +114,7 @@ class Compare(TablePanel):
         if is_new := (origin, stored) != self._origin:  # a run may have been given other choices
             self._origin = origin, stored
             self._forget()
-        self._clear_results()
+        self.forget_results()
         by, second = [*(as_names(stored.get("by")) or ("group",)), NO_FACTOR][:2]
         refill(self.by, label_columns(source), self.by.currentText() or by)
         refill(self.second, [NO_FACTOR, *label_columns(source)], self.second.currentText() or second)
@@ -167,6 +167,8 @@ class Compare(TablePanel):
             comparison = comparison_of(source, **choices)
             if source.study:
                 remember_shown(source.study, choices, comparison)
+                if choices["primary"] != self._kept.get("primary"):
+                    self.runner.post(lambda: self.session.primary_changed.emit(choices["primary"]))
                 if choices != self._kept:
                     outdate_report(source.study)
                 self._origin, self._kept = (source.study.path, choices), choices

@@ -39,10 +39,20 @@ class Evaluate(Panel):
             ("Save figure…", lambda: self.save_figure(self.figure), "As SVG or PNG."),
         )
         self.scores: pd.DataFrame | None = None
+        self._is_of_open_slide = False
         self.session.layers_changed.connect(self._refresh)
+        self.session.basis_changed.connect(self._forget_results)
         self._refresh()
 
+    def _forget_results(self) -> None:
+        if self._is_of_open_slide:
+            self.runner.cancel()
+            self.scores = None
+            self.table.display(None)
+            self.figure.clear()
+
     def _refresh(self) -> None:
+        self._forget_results()
         own = [layer.name for layer in self.session.own_outlines()]
         obvious = [AS_FOUND, *own][-2:] if own else [AS_FOUND, AS_CORRECTED]
         for box, name in zip(self.sides.values(), obvious, strict=True):
@@ -59,6 +69,8 @@ class Evaluate(Panel):
         paths, settings = [text_of(field) for field in self.files.values()], self.session.settings
         readers = [None if path else self._reader(box) for path, box in zip(paths, self.sides.values(), strict=True)]
         slide = self.session.work.slide if any(readers) else None
+        self._forget_results()
+        self._is_of_open_slide = slide is not None
 
         def job() -> tuple[pd.DataFrame, Figure]:
             found, truth = (read() if read else path for read, path in zip(readers, paths, strict=True))

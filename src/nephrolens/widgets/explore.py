@@ -57,6 +57,7 @@ class Explore(TablePanel):
             "only": self.row("Only groups", QLineEdit(), "The groups to show, with commas between.")
         }
         self.first.currentIndexChanged.connect(self._follow_readout)
+        self.first.currentIndexChanged.connect(self.action(self._describe_selections))
         for signal in (
             self.first.currentIndexChanged,
             self.second.currentIndexChanged,
@@ -95,7 +96,16 @@ class Explore(TablePanel):
         self.selections: dict[str, list[int]] = {"A": [], "B": []}
         self._boxes = {"class": self.kind, "by": self.by, "plot": self.plot, "first": self.first, "second": self.second}
 
+    def forget_results(self) -> None:
+        self.figure.clear()
+        self.notes.display(None)
+        self.counts.clear()
+        for side in "AB":
+            self.select(side, [])
+
     def on_table(self, source: Source) -> None:
+        self.forget_results()
+
         def job() -> tuple[Source, list[str], list[str]]:
             data = source.dataset()
             maps = pd.DataFrame(index=source.table.index)
@@ -111,6 +121,10 @@ class Explore(TablePanel):
     def _follow_readout(self) -> None:
         if self.first.feature in READOUTS:
             self.kind.setCurrentText(READOUTS[self.first.feature].of_class)
+
+    def _describe_selections(self) -> None:
+        for side, rows in self.selections.items():
+            self.select(side, rows)
 
     def _color(self) -> None:
         if not (self.source and self.source.study):
@@ -132,8 +146,6 @@ class Explore(TablePanel):
         for name, line in self.lines.items():
             line.setText(stored.get(name, ""))
         self.draw()
-        for side in "AB":
-            self.select(side, [])
         if source.study:
             entries = self._list_notes()
             for side in "AB":
@@ -152,7 +164,11 @@ class Explore(TablePanel):
         def job() -> tuple[Figure, pd.DataFrame | None]:
             if source.study:
                 source.study.remember(TOPIC, state)
-            return _figure(source, state, cutoff)
+            try:
+                return _figure(source, state, cutoff)
+            except InputError:  # or the last figure would pass for this one
+                self.runner.post(self.figure.clear)
+                raise
 
         self.runner.start(job, self._show_figure)
 
@@ -169,13 +185,12 @@ class Explore(TablePanel):
         self.show_row(row)
 
     def select(self, side: str, rows: list[int], keep: bool = False) -> None:
-        source = self.source
-        assert source
-        self.selections[side], name = rows, self.first.feature
-        self.captions[side].setText(
-            f"{side}: {len(rows):,} objects, median {shown(source.table[name].iloc[rows].median())}" if rows else ""
-        )
-        if not (study := source.study) or not rows:
+        self.selections[side], name, source = rows, self.first.feature, self.source
+        self.captions[side].clear()
+        if source and rows:
+            median = shown(source.table[name].iloc[rows].median())
+            self.captions[side].setText(f"{side}: {len(rows):,} objects, median {median}")
+        if not (source and rows and (study := source.study)):
             return self.galleries[side].display({})
 
         def job() -> dict[int, np.ndarray]:

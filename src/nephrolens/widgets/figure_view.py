@@ -42,6 +42,10 @@ class FigureView(QWidget):
         self.parentWidget().layout().activate()
         self._draw()
 
+    def clear(self) -> None:
+        self.figure = None
+        self.hide()
+
     def _draw(self) -> None:
         self._resized.stop()
         if (figure := self.figure) is None:

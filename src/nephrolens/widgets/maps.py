@@ -107,8 +107,10 @@ class FeatureMaps(SlidePanel):
         self.ranks: pd.DataFrame | None = None
         self._prepared: tuple[object, Box, Measurement] | None = None
         self.map: FeatureMap | None = None
+        self._lists_drivers = False
         self.session.study_changed.connect(self._load_ranks)
         self.session.selected.connect(self._on_selected)
+        self.session.basis_changed.connect(self._forget_map)
         self._load_ranks()
         self.refresh()
 
@@ -132,6 +134,11 @@ class FeatureMaps(SlidePanel):
         if not chosen and self.feature.feature not in self._names:  # the stain's marker is the first colour
             chosen = next((name for name in self._names if re.fullmatch("color_.*_fraction", name)), None)
         self.feature.offer(self._names, chosen)
+
+    def _forget_map(self) -> None:
+        self.map = self._prepared = None
+        if self._lists_drivers:
+            self.table.display(None)
 
     def _on_selected(self, name: str, _label: int) -> None:
         self.kind.setCurrentText(name)
@@ -235,6 +242,7 @@ class FeatureMaps(SlidePanel):
     def _list_drivers(self, _event: Any = None) -> None:
         layer = self.session.canvas.get(BOX) if self.session.current else None
         if layer is not None and layer.nshapes and (feature_map := self.map):
+            self._lists_drivers = True
             corners, scale = layer.data[0], self.session.work.slide.step_from(feature_map.slide)
             box = Box(*corners.min(axis=0), *corners.max(axis=0)).scaled(scale)
             self.runner.start(
@@ -268,7 +276,7 @@ class FeatureMaps(SlidePanel):
         )
 
         def done(ranks: pd.DataFrame) -> None:
-            self.ranks = ranks
+            self.ranks, self._lists_drivers = ranks, False
             self.table.display(
                 ranks[ranks["class"] == self.kind.currentText()].dropna(axis=1) if self.kind.currentText() else ranks
             )

@@ -61,6 +61,18 @@ class Score(TablePanel):
         self._offered = self._chosen_grade = ""
         self.fitted: Fit | None = None
         self.scores: pd.DataFrame | None = None
+        self._is_of_open_slide = False
+        self.session.basis_changed.connect(self._forget_grade)
+
+    def forget_results(self) -> None:
+        self.fitted = None
+        refill(self.plot, [])
+        self.figure.clear()
+
+    def _forget_grade(self) -> None:
+        if self._is_of_open_slide:
+            self.scores = None
+            self.table.display(None)
 
     def _on_grade(self) -> None:
         self._chosen_grade = self.grade.currentText()
@@ -93,8 +105,8 @@ class Score(TablePanel):
             caption = self.plot.currentText()
             self.runner.start(lambda: score_report.figures(fit)[caption], self.figure.display)
 
-    def _show_scores(self, scores: pd.DataFrame) -> None:
-        self.scores = scores
+    def _show_scores(self, scores: pd.DataFrame, is_of_open_slide: bool = False) -> None:
+        self.scores, self._is_of_open_slide = scores, is_of_open_slide
         self.table.display(scores[SHOWN])
 
     def apply(self) -> None:
@@ -125,7 +137,14 @@ class Score(TablePanel):
                 results.append(
                     score_apply(
                         formula,
-                        [Entry(work.slide.name, files, work.slide.mpp)],
+                        [
+                            Entry(
+                                work.slide.name,
+                                files,
+                                work.slide.mpp,
+                                section=work.entry.section if work.entry else None,
+                            )
+                        ],
                         scratch,
                         stain=settings.staining.stain,
                         classes="",
@@ -135,7 +154,7 @@ class Score(TablePanel):
             return work
 
         def done() -> None:
-            self._show_scores(results[0])
+            self._show_scores(results[0], is_of_open_slide=True)
             if pd.notna(grade := results[0]["grade"].iloc[0]):
                 self.session.color_by("exponent", [formula.object_class], results[1])
                 self.say(f"Grade {grade}. Each object is coloured by its exponent, which is what it adds to the score.")

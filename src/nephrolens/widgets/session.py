@@ -36,6 +36,8 @@ SETTLE_MS = 250
 
 class Session(QObject):
     work_changed = Signal()
+    basis_changed = Signal()  # what was computed from the slide in view no longer holds
+    primary_changed = Signal(str)
     layers_changed = Signal()
     settings_changed = Signal()
     study_changed = Signal()
@@ -59,6 +61,8 @@ class Session(QObject):
         self.study: Study | None = None
         self.current: SlideState | None = None
         self.slides: list[SlideState] = []
+        self.basis: tuple[object, ...] = ()
+        self.work_changed.connect(self._on_work)
         self.corrector, self.own_layers = Corrector(self), OwnLayers(self)
         self.pen = Pen(viewer, lambda: self.current and self.current.canvas.image, self)
         self.is_blind = self.is_scoring = self._offered_scale_bar = False
@@ -88,7 +92,7 @@ class Session(QObject):
             for runner in window.findChildren(Runner):
                 runner.close()
             self.viewer.mouse_drag_callbacks.remove(self._on_mouse)
-            self.slides, self.current, self.viewer = [], None, None
+            self.slides, self.current, self.viewer, self.basis = [], None, None, ()
             self.pen.viewer = self.pen.tool = None
             window.removeEventFilter(self)
         return False
@@ -169,6 +173,13 @@ class Session(QObject):
         }
         pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
         return re.sub(rf"(?<!\w)({pattern})(?!\w)", "the slide", sentence)
+
+    def _on_work(self) -> None:
+        work = self.current and self.current.work
+        basis = (work.slide, work.outlines, work.corrections, work.drawn_regions, work.nuclei) if work else ()
+        if list(map(id, basis)) != list(map(id, self.basis)):
+            self.basis = basis
+            self.basis_changed.emit()
 
     def _on_camera(self, _event: object) -> None:
         self._view_timer.start()

@@ -134,7 +134,7 @@ class SlidePanel(Panel):
         return box.clipped(Box.around(box.centre, round(most_um / self.session.work.slide.mpp)))
 
     def live_row(self, preview: Callable[[], None], title: str = "Preview") -> None:
-        """A box that, while ticked, has `preview` run again whenever the view or a setting changes."""
+        """A box that, while ticked, has `preview` run again whenever the view, a setting or an outline changes."""
         self._preview = preview
         self.live = self.row(
             title,
@@ -144,6 +144,11 @@ class SlidePanel(Panel):
         self.live.toggled.connect(self.update_preview)
         self.session.view_moved.connect(self.update_preview)
         self.session.settings_changed.connect(self.update_preview)
+        self.session.basis_changed.connect(self._follow_basis)
+
+    def _follow_basis(self) -> None:
+        if self.live.isChecked():
+            self.update_preview() if self.session.basis else self.runner.cancel()
 
     def update_preview(self, *_: object) -> None:
         if self.live.isChecked():

@@ -54,6 +54,7 @@ class Study(Panel):
         tip = "Say it before you see results. That read-out is then tested by itself, which finds smaller changes."
         self.primary = self.row("Study is about", Question(), tip)
         self.primary.show_choice("")
+        self.session.primary_changed.connect(self.primary.show_choice)
         self.buttons(
             ("Run", self.run, "Find, measure and compare. Only what is new or has changed is done again."),
             ("Open report", self.report, "In your browser, with any corrections and scores since the run."),

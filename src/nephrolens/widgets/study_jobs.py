@@ -15,7 +15,8 @@ from nephrolens.cohort.folder import SlideFolder
 from nephrolens.cohort.planning import plan
 from nephrolens.cohort.ratings import SCORING
 from nephrolens.cohort.running import SlidesFailed, holding, refreshed
-from nephrolens.cohort.study import COMPARISON, POOLED, Study
+from nephrolens.cohort.study import COMPARISON, PENDING, POOLED, Study
+from nephrolens.core.errors import InputError
 from nephrolens.io.outputs import REPORT
 from nephrolens.settings import Settings
 from nephrolens.widgets import drafts
@@ -79,5 +80,7 @@ def refresh_report(study: Study) -> None:
     study = refreshed(Study.open(study.path))
     sources = [study.path / POOLED, *(study.path / SCORING).rglob("*.json")]
     if max(map(_written_at, sources)) > _written_at(study.path / REPORT):
+        if (study.path / PENDING).is_file():  # `run` would go on with it, under settings that may have been given up
+            raise InputError("The last run is unfinished, and the report is out of date: press Run, under Slides.")
         with suppress(SlidesFailed) if study.problems() else nullcontext():
             run(study.path)

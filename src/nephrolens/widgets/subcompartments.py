@@ -15,7 +15,6 @@ from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box
 from nephrolens.features.family import Batch
 from nephrolens.features.histolens.anatomy import FRAME, anatomy_of
-from nephrolens.pipeline.protocol import rules_of
 from nephrolens.segmentation.subcompartments import (
     CHANNELS,
     CODES,
@@ -25,6 +24,7 @@ from nephrolens.segmentation.subcompartments import (
     PAS,
     Rules,
     read_rules,
+    rules_from,
     write_rules,
 )
 from nephrolens.widgets import layers
@@ -103,7 +103,8 @@ class SubCompartments(SlidePanel):
             )
             signal.connect(self.action(self._on_edit))
         self.session.selected.connect(self._on_selected)
-        self.session.study_changed.connect(self.action(self._follow_study))
+        self.session.settings_changed.connect(partial(self.runner.guarded, self._follow_settings))
+        self.runner.guarded(self._follow_settings)
         self.refresh()
 
     def refresh(self) -> None:
@@ -111,10 +112,10 @@ class SubCompartments(SlidePanel):
         work = self.session.current and self.session.current.work
         refill(self.kind, work.structures.classes if work else [])
 
-    def _follow_study(self) -> None:
-        if isinstance(self.session.values.get("subcompartments"), dict):
-            self._show_rules(rules_of(self.session.settings, None))  # type: ignore[arg-type]
-        elif not self.session.values.get("subcompartments"):
+    def _follow_settings(self) -> None:
+        if isinstance(given := self.session.values.get("subcompartments"), dict):
+            self._show_rules(rules_from(given))
+        elif not given:
             self._show_rules(Rules())
 
     def _show_rules(self, rules: Rules) -> None:

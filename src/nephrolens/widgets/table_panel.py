@@ -44,7 +44,14 @@ class TablePanel(Panel):
         self.session.study_changed.connect(self._on_study)
 
     def _on_study(self) -> None:
-        self._read_from = None
+        self._read_from, typed, study = None, text_of(self.location), self.session.study
+        if not typed or Study.is_at(typed):
+            if typed and not (study and study.path.samefile(typed)):  # or it would take the other's place again
+                self.location.clear()
+            if self.source and not (study and self.source.study and self.source.study.path == study.path):
+                self.runner.cancel()
+                self.source = None
+                self.forget_results()
         self.showEvent(None) if self.isVisible() else None
 
     def showEvent(self, _event: object) -> None:
@@ -85,6 +92,9 @@ class TablePanel(Panel):
             read()
 
     def on_table(self, source: Source) -> None:
+        raise NotImplementedError
+
+    def forget_results(self) -> None:
         raise NotImplementedError
 
     def on_show(self, source: Source) -> None:
