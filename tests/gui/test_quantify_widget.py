@@ -4,8 +4,11 @@ import pytest
 from helpers import write_tiff
 
 import nephrolens
-from nephrolens.datasets.restained import restain
+from nephrolens.core.structures import Structures
+from nephrolens.core.tiling import Box
+from nephrolens.datasets.restained import restain, spoilt
 from nephrolens.datasets.synthetic import generate
+from nephrolens.settings import Finding
 from nephrolens.widgets.quantify import Quantify
 
 
@@ -43,3 +46,17 @@ def test_the_overlay_the_slider_the_clicks_and_the_table(viewer, dock, qtbot, tm
     dock.press(panel, "Forget clicks")
     dock.press(panel, "Quantify")
     pd.testing.assert_series_equal(panel.result().iloc[0], row)
+
+
+def test_artefacts_are_left_out_as_by_the_command_whatever_was_segmented(viewer, dock, tissue):
+    viewer.add_image(image := spoilt(tissue.image, "green pen", 0.5)[0], scale=(0.5, 0.5))
+    panel, corner = dock("Quantify"), Structures.from_box(Box(0, 0, 40, 40), "glomerulus", image.shape[:2])
+    panel.session.set("stain", "pas")
+    panel.session.change(lambda work: work.with_found(corner, Finding(), corner))
+    for keep in (False, True):
+        panel.session.set("keep_artefacts", keep)
+        assert panel.result() is None
+        dock.press(panel, "Quantify")
+        expected = nephrolens.quantify(image, mpp=0.5, stain="pas", keep_artefacts=keep)
+        pd.testing.assert_series_equal(panel.result().iloc[0, 1:], expected.iloc[0, 1:])
+        assert (expected["artefact_share"][0] == 0) == keep

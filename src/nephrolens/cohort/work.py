@@ -25,9 +25,9 @@ from nephrolens.cohort.folder import (
 from nephrolens.cohort.history import History
 from nephrolens.cohort.sheet import Entry
 from nephrolens.cohort.study import Study
-from nephrolens.core.classes import SEARCHED, ZONES, canonical
+from nephrolens.core.classes import ARTEFACT, SEARCHED, ZONES, canonical
 from nephrolens.core.errors import InputError
-from nephrolens.core.regions import FOUND, is_found
+from nephrolens.core.regions import FOUND, is_found, named_area
 from nephrolens.core.slide import PixelSize, Slide
 from nephrolens.core.structures import Structures, within
 from nephrolens.core.tiling import Box
@@ -38,11 +38,12 @@ from nephrolens.io.tables import read_table, write_table
 from nephrolens.pipeline.corrections import REJECTED, Corrections, Edit
 from nephrolens.pipeline.editing import Scene
 from nephrolens.pipeline.inputs import Inputs, release_identity
-from nephrolens.pipeline.masks import positions_in
+from nephrolens.pipeline.masks import overlaps, positions_in
 from nephrolens.pipeline.measuring import Measurement, check_outlined
 from nephrolens.pipeline.patching import AREA, Measured, patched
 from nephrolens.pipeline.pipeline import Pipeline
 from nephrolens.pipeline.stages import MEASURE, STRUCTURES_FILE, TABLE_FILE
+from nephrolens.segmentation.artefacts import find_artefacts
 from nephrolens.segmentation.overlaps import still_unmapped
 from nephrolens.settings import Finding, Settings, Staining
 from nephrolens.settings.choices import ALL_CLASSES
@@ -167,6 +168,11 @@ class Work:
     def corrected_nuclei(self) -> Structures | None:
         return None if self.nuclei is None else self.corrections.of_nuclei().applied_to(self.nuclei)
 
+    @property
+    def section(self) -> Structures | None:
+        """The part of the slide that its row in a study stands for, if that isn't all of it."""
+        return named_area(self.regions, self.entry.section) if self.entry and self.entry.section else None
+
     def is_drawn_like(self, other: Work) -> bool:
         return all(getattr(self, name) is getattr(other, name) for name in _SAVED)
 
@@ -263,6 +269,11 @@ class Work:
     def with_found(self, found: Structures, finding: Finding, area: Structures | None = None) -> Self:
         """`found` in place of what was found before in `area`: of the classes that were looked for, or of all."""
         old, named = self.own_outlines or self.outlines, set(map(canonical, finding.classes))
+        if self.study and area and (partial := set(found.classes) - {*old.classes, ARTEFACT}):
+            raise InputError(
+                f"No {min(partial)} was found on the rest of this slide, which its study would count as empty: "
+                "set “Where” to Whole image."
+            )
         is_redone = old.is_class(*named, *found.classes) | (ALL_CLASSES in named or not (named or finding.model))
         kept = old.take(~(is_redone & is_found(old) & within(old, area)))
         after = found.objects["class"].map(kept.objects.groupby("class")["label"].max()).fillna(0)
@@ -274,6 +285,21 @@ class Work:
         if self.folder:
             self.folder.note(finding={name: to_dict(Settings(finding))[name] for name in vars(finding)})
         return work
+
+    def with_artefacts(self, stain: str | None) -> Self:
+        """With those of the whole slide in that `stain`, or with none. Any that were brought or taught stay instead."""
+        old = self.outlines.of_class(ARTEFACT)
+        if not is_found(old).all() or old.objects.filter(["confidence"]).notna().any(axis=None):
+            return self
+        if (key := (ARTEFACT, stain, self.slide.spacing)) not in self.memory:
+            self.memory[key] = find_artefacts(self.slide, stain) if stain else Structures.empty(self.slide.shape)
+        if np.array_equal(old.runs, (found := self.memory[key]).runs):
+            return self
+        both = Structures.concat([self.outlines.take(~self.outlines.is_class(ARTEFACT)), found.assign(**{FOUND: 1.0})])
+        outlines = replace(both, unmapped=self.outlines.unmapped)
+        if self.borrowed is None:
+            return self._changed({OUTLINES: outlines}, own_outlines=outlines)
+        return self._changed({BORROWED: outlines}, borrowed=outlines)
 
     def with_nuclei(self, found: Structures, area: Structures | None) -> Self:
         """Nuclei of the whole slide, or of `area`. Measuring finds those of any part that was not searched."""
@@ -317,6 +343,11 @@ class Work:
                 raise InputError("Find the nuclei first, in the Nuclei widget; then correct them here.")
             if self.drawn_regions and name in self.drawn_regions.classes and name not in self.by_class:
                 raise InputError(f"You drew the {name} yourself: change it in its own layer, with napari's tools.")
+
+    def check_in_section(self, *changed: Structures) -> None:
+        """Each section of a slide has corrections of its own, so one that is made on another would count nowhere."""
+        if (section := self.section) and not any(overlaps(part, section).any() for part in changed):
+            raise InputError("That lies outside this row's section: under Slides, double-click the row that it is in.")
 
     def measurement(
         self,

@@ -25,6 +25,7 @@ class Corrector:
         if state.work is None:
             raise InputError(state.problem)
         state.work.check_editable(edit.classes)
+        state.work.check_in_section(edit.old, edit.new)
         state.done.append(edit)
         state.undone.clear()
         self._queue(state, edit, edit)

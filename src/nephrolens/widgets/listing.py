@@ -14,7 +14,7 @@ from nephrolens.cohort.work import Work
 from nephrolens.core.classes import PARENT_CLASS
 from nephrolens.core.errors import InputError
 from nephrolens.core.slide import Slide
-from nephrolens.core.structures import TAG, Structures
+from nephrolens.core.structures import TAG, Structures, within
 from nephrolens.core.tiling import Box
 from nephrolens.features.drawing import rim
 from nephrolens.pipeline.corrections import REJECTED, REPLACED
@@ -125,6 +125,10 @@ def only_class(scene: Scene, name: str) -> Scene:
     return replace(scene, by_class={one: own for one, own in scene.by_class.items() if one in kin})
 
 
+def in_section(objects: Structures, work: Work) -> Structures:
+    return objects.take(within(objects, section)) if (section := work.section) else objects
+
+
 def study_listing(study: Study, name: str) -> Listing:
     shelves, entries, is_cut_short = [], study.measured_entries(), False
     if not entries:
@@ -133,8 +137,9 @@ def study_listing(study: Study, name: str) -> Listing:
     for done, entry in enumerate(entries):
         report("Reading outlines", done, len(entries))
         with silently():
-            scene = only_class(Work.of_entry(study, entry).scene(), name)
-        if len(objects := scene.all_of(name)) > MOST_OF_A_SLIDE:
+            work = Work.of_entry(study, entry)
+        scene = only_class(work.scene(), name)
+        if len(objects := in_section(scene.all_of(name), work)) > MOST_OF_A_SLIDE:
             objects, is_cut_short = objects.take(np.argsort(least_certain_first(objects))[:MOST_OF_A_SLIDE]), True
             scene = replace(scene, by_class={**scene.by_class, name: objects})
         shelves.append(Shelf(objects, scene, partial(opened, entry.name), entry))
@@ -149,7 +154,7 @@ def offers_on(work: Work, finding: Finding) -> Listing:
     """The likely misses of a slide, less those that were judged before."""
     judged = work.corrections.having(REJECTED, REPLACED)
     known = Structures.concat([one.of_class("glomerulus") for one in (work.structures, judged)])
-    shelf = Shelf(likely_misses(work.slide, finding, known), work.scene(), lambda: work.slide)
+    shelf = Shelf(in_section(likely_misses(work.slide, finding, known), work), work.scene(), lambda: work.slide)
     notify(f"Places that may hold a missed glomerulus: {len(shelf.objects)}. A adds one, and R dismisses it.")
     return Listing([shelf], "glomerulus", are_offers=True)
 

@@ -13,16 +13,14 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel, QSlider
 
 from nephrolens.cohort.work import Work
-from nephrolens.core.classes import ARTEFACT, DYE_MARKS, WHITE_MARK
-from nephrolens.core.regions import FOUND
+from nephrolens.core.classes import DYE_MARKS, WHITE_MARK
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box
 from nephrolens.features.quantities import BAND, Survey
 from nephrolens.pipeline import calibration
 from nephrolens.pipeline.quantifying import NO_LEVEL, Picture, picture_of, quantities_table, remarks_on
-from nephrolens.segmentation.artefacts import find_artefacts
-from nephrolens.settings import DECLARED, Finding, Settings, about
+from nephrolens.settings import DECLARED, Settings, about
 from nephrolens.stains.model import LEVELS_PER_DENSITY, StainModel, level_of
 from nephrolens.widgets.canvas import REGION
 from nephrolens.widgets.jobs import settle_timer
@@ -78,7 +76,6 @@ class Quantify(SlidePanel):
         self._result: tuple[Slide, Survey] | None = None
         self._result_staining: object = None
         self._mark: str | None = None
-        self._seen: tuple[object, ...] = ()
         self.image_rows()
         self.setting("stain")
         self.live_row(self.preview, "Overlay")
@@ -107,8 +104,8 @@ class Quantify(SlidePanel):
         self.setting("threshold", "white", "stain_vectors", "keep_artefacts")
         self.session.clicked.connect(self._on_click)
         self.session.settings_changed.connect(partial(self.runner.guarded, self._show_threshold))
-        self.session.work_changed.connect(self._on_work)
-        self._on_work()
+        self.session.basis_changed.connect(self._forget_results)
+        self._forget_results()
         self.refresh()
 
     # The threshold
@@ -191,16 +188,10 @@ class Quantify(SlidePanel):
             if self.session.current:
                 self.session.canvas.remove(CELLS)
 
-    def _on_work(self) -> None:
-        """A table must not outlive the slide, the outlines or the regions that it was made of."""
-        work = self.session.current and self.session.current.work
-        seen = (work.slide, work.outlines, work.corrections, work.drawn_regions) if work else ()
-        if list(map(id, seen)) != list(map(id, self._seen)):
-            self._seen, self._result, self._picture = seen, None, None
-            self._show_table()
-            self.calibration.clear()
-            if work:
-                self.update_preview()
+    def _forget_results(self) -> None:
+        self._result = self._picture = None
+        self._show_table()
+        self.calibration.clear()
 
     # Clicks
 
@@ -237,20 +228,20 @@ class Quantify(SlidePanel):
     # The table
 
     def _staining(self) -> object:
-        return self.session.settings.changed(threshold=None).staining
+        settings = self.session.settings
+        return settings.changed(threshold=None).staining, settings.finding.keep_artefacts
 
     def quantify(self) -> None:
         read_area, settings = self.area_reader(), self.session.settings
 
         def with_artefacts(work: Work) -> Work:
-            """Segment and a study's run have looked already."""
-            if work.study or work.finding or settings.finding.keep_artefacts or ARTEFACT in work.outlines.classes:
+            if work.study:  # its run has settled them
                 return work
-            found = find_artefacts(work.slide, _calibrated(work, settings, work.regions).name)
-            return work.with_found(found.assign(**{FOUND: 1.0}), Finding(classes=(ARTEFACT,))) if found else work
+            stain = _calibrated(work, settings, work.regions).name
+            return work.with_artefacts(None if settings.finding.keep_artefacts else stain)
 
         def measure() -> None:
-            work, staining, seen = self.session.work, self._staining(), self._seen
+            work, staining, basis = self.session.work, self._staining(), self.session.basis
 
             def job() -> Survey:
                 pipeline = work.pipeline(settings.changed(threshold=None))
@@ -259,7 +250,7 @@ class Quantify(SlidePanel):
                 return survey
 
             def done(survey: Survey) -> None:
-                if self._seen is seen:
+                if self.session.basis is basis:
                     self._result, self._result_staining = (work.slide, survey), staining
                     self._use_stain(survey.stain)
                     for sentence in remarks_on(survey)[1:]:

@@ -19,7 +19,7 @@ from nephrolens.settings import Importing
 from nephrolens.widgets import layers
 from nephrolens.widgets.keys import Keys
 from nephrolens.widgets.learning import learn_from_corrections
-from nephrolens.widgets.listing import Listing, Shelf, offers_on, study_listing
+from nephrolens.widgets.listing import Listing, Shelf, in_section, offers_on, study_listing
 from nephrolens.widgets.panel import Panel
 from nephrolens.widgets.region_layers import begin_drawing
 from nephrolens.widgets.selection import Selection
@@ -162,6 +162,7 @@ class Review(Panel):
         if not (self.selection.listing and state and state.work and (objects := state.work.by_class.get(name))):
             self.heading.setText(self.about)
             return
+        objects = in_section(objects, state.work)
         checked, sclerosed = objects.objects.reindex(columns=["reviewed", "sclerosed"]).eq(1).sum()
         words = [counted(name, len(objects)), *[f"{sclerosed:,} sclerosed"] * bool(sclerosed), f"{checked:,} checked"]
         self.heading.setText(f"On the open slide: {', '.join(words)}.")
@@ -181,7 +182,7 @@ class Review(Panel):
             )
         else:
             scene, slide, name = session.canvas.scene, session.work.slide, self._class_name()
-            if not (objects := scene.all_of(name)):
+            if not (objects := in_section(scene.all_of(name), session.work)):
                 raise InputError(f"This slide has no {name} yet: find or import some in Segment, or use Outline.")
             self._begin(Listing([Shelf(objects, scene, lambda: slide)], name))
 

@@ -157,7 +157,8 @@ class Segment(_Finding):
         def verdict(work: Work) -> Work:
             finder = gabor.finder_for(work.slide, replace(finding, species=finding.species or state.guessed_species))
             state.guessed_species = state.guessed_species if finding.species else finder.species
-            return work.corrected(work.corrections.add(finder.outline_at(point[None])))
+            work.check_in_section(drawn := finder.outline_at(point[None]))
+            return work.corrected(work.corrections.add(drawn))
 
         self.session.correct(verdict)
 
@@ -218,7 +219,7 @@ class Nuclei(_Finding):
         self.live.setChecked(False)
 
         def step(work: Work) -> Work:
-            area = area_of(work)
+            area = area_of(work) if is_method(settings.measuring.nuclei) else None  # a file has those of all the slide
             found = self.find(work, settings, area)
             notify(f"Found {len(found):,} nuclei.")
             if found and is_described and len(found) <= MAX_DESCRIBED_NUCLEI:

@@ -63,6 +63,8 @@ class SlideState:
                 raise
             if work.slide.is_gray:
                 notify(f"{work.slide.name} has one channel, so it is measured as grey, without stains or colours.")
+            if entry and entry.section:
+                notify("The slide has sections, and what you do here counts only in this row's.")
             if work.drawn_regions:
                 layers.compile_shapes()
             if work.by_class and not study:
