@@ -162,8 +162,8 @@ def test_a_column_of_the_sheet_never_passes_for_one_that_is_measured(tmp_path):
 
 def test_a_renamed_column_of_the_sheet_answers_to_its_name_and_is_renamed_once(tmp_path):
     sheet = small_sheet(tmp_path, sclerosis_score=[1, 2], pas_glcm_Contrast=[5.0, 6.0])
-    nephrolens.run(sheet, tmp_path / "study", features="morphology", stain="pas")
-    ours = nephrolens.compare(tmp_path / "study", "1", by="sclerosis_score")
+    nephrolens.run(sheet, tmp_path / "study", features="morphology", stain="pas", by="sclerosis_score")
+    ours = pd.read_csv(tmp_path / "study" / "results.csv", dtype={"group": "str"})
     assert set(ours["group"]) == {"2"}
     assert not ours["feature"].str.contains("glcm").any()
     study = Study.open(tmp_path / "study")

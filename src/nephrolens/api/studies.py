@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from nephrolens._utils.progress import mention, notify
-from nephrolens.analysis.dataset import matching
+from nephrolens.analysis.dataset import OF_SHEET, matching
 from nephrolens.analysis.labels import labels_of
 from nephrolens.api.comparing import comparison_of, remember_shown
 from nephrolens.api.reporting import write_comparison, write_description
@@ -157,10 +157,11 @@ def _with_control(summary: pd.DataFrame, choices: dict[str, Any], is_given: bool
     factors = as_names(choices.get("by")) or ("group",)
     earlier = choices.get("control")
     earlier, controls = as_names(earlier) if len(factors) > 1 or not isinstance(earlier, str) else (earlier,), []
-    for n, factor in enumerate(factors):
-        if not (columns := [name for name in summary if name.casefold() == factor.casefold()]):
+    spellings = {name.casefold(): name for name in summary}
+    for n, factor in enumerate(map(str.casefold, factors)):
+        if not (column := spellings.get(OF_SHEET + factor) or spellings.get(factor)):
             return choices | {"control": earlier}  # it is a column of the objects
-        if not (names := list(labels_of(summary[columns[0]]).dropna().unique())):
+        if not (names := list(labels_of(summary[column]).dropna().unique())):
             return choices | {"control": earlier}
         if len(earlier) == len(factors) and earlier[n].casefold() in map(str.casefold, names):
             controls.append(earlier[n])
