@@ -17,7 +17,8 @@ from nephrolens import InputError
 from nephrolens.analysis.animals import animals_of
 from nephrolens.analysis.compare import compare_groups
 from nephrolens.analysis.dataset import Dataset
-from nephrolens.analysis.design import as_in_sheet, design_of, pooled_in_words
+from nephrolens.analysis.design import as_in_sheet, design_of
+from nephrolens.analysis.doubts import pooled_in_words
 from nephrolens.api.comparing import comparison_of
 from nephrolens.api.sources import Source
 from nephrolens.cohort.folder import OUTLINES

@@ -10,7 +10,8 @@ from nephrolens.analysis import paper_rule
 from nephrolens.analysis.animals import CELL, Animals, animals_of
 from nephrolens.analysis.confounding import Confounding
 from nephrolens.analysis.dataset import ALL, Dataset, matching
-from nephrolens.analysis.design import TREND, Contrast, Design, doubts_about_subjects
+from nephrolens.analysis.design import TREND, Contrast, Design
+from nephrolens.analysis.doubts import doubts_about_subjects
 from nephrolens.analysis.findings import finished
 from nephrolens.analysis.subject_tests import Model
 from nephrolens.analysis.summaries import Spread, spread_of
@@ -120,7 +121,7 @@ def compare_groups(data: Dataset, design: Design, primary: Any = None) -> Compar
         results if design.is_factorial else results.drop(columns="term"),
         pd.concat(per_subject).reset_index() if per_subject else pd.DataFrame(),
         list(dict.fromkeys(confounders)),
-        doubts_about_subjects(data, design),
+        doubts_about_subjects(data, design.within, design.covariates),
     )
 
 

@@ -1,6 +1,5 @@
 """A study's design: its groups, who is paired with whom, the covariates, and the contrasts that are tested."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -11,25 +10,16 @@ import numpy as np
 import pandas as pd
 
 from nephrolens._utils.words import FEW, listed
+from nephrolens.analysis.covariates import covariate_tables
 from nephrolens.analysis.dataset import ALL, Dataset
-from nephrolens.analysis.labels import labels_of
+from nephrolens.analysis.doubts import check_not_inborn
+from nephrolens.analysis.labels import MAX_GROUPS, OF_OBJECTS, labels_of
 from nephrolens.analysis.subject_tests import Model
 from nephrolens.core.errors import InputError, check_choice
-from nephrolens.io.table_cells import MISSING, TEXT_COLUMNS
 from nephrolens.settings import as_names
 from nephrolens.settings.choices import DESIGNS
 
 TREND = "trend over stages"
-MAX_GROUPS = 30
-_OF_OBJECTS = ("region", "sclerosed", "reviewed", "parent_class")
-_HEADING = r"(?i)({})s?([\W_]*(id|no|nr|number|#|name|type|date))?"
-_OF_REPLICATES = re.compile(
-    _HEADING.format("level|field|rep(licate)?|block|section|slide|image|file|scan|roi|object|name|note|comment|remark")
-)
-_OF_CATEGORIES = re.compile(
-    _HEADING.format(r"(stain\w*[\W_]*)?(batch|run)|cage|litter|cohort|experiment|site|cent(er|re)|hospital|scanner")
-)
-_INBORN = re.compile(r"(?i)(^|[\W_])(genotype|strain|sex|gender|species|wt|wild.?type|(fe)?male)($|[\W_])")
 
 
 class DesignUnclear(InputError):
@@ -224,11 +214,7 @@ def as_in_sheet(data: Dataset, factors: Sequence[str] = ()) -> Dataset:
 def _levels_in(data: Dataset, by: str) -> pd.Series:
     """A blank is a slip, unless the column describes objects and not animals."""
     labels, subjects = labels_of(data.of_everyone(by)), data.everyone["subject"]
-    if (
-        labels.isna().any()
-        and by not in _OF_OBJECTS
-        and (by == "group" or labels.groupby(subjects).nunique().max() < 2)
-    ):
+    if labels.isna().any() and by not in OF_OBJECTS and (by == "group" or labels.groupby(subjects).nunique().max() < 2):
         lacking = subjects[labels.isna()].unique()
         raise InputError(
             f"Subject {listed(lacking, FEW)} has no {by} in one or more rows: fill it in, or delete those rows."
@@ -265,10 +251,8 @@ def design_of(
         raise InputError(f"No subject is {empty[0]}, and two factors need every combination: compare by one column.")
     levels = labels.loc[data.everyone.index].groupby(data.everyone["subject"], sort=False).nunique()
     within = _paired_in(levels > 1, design)
-    chosen = Design(factors, cells, within, stages, list(covariates), _covariate_tables(data, covariates))
-    if _may_be_numbered_anew(chosen, levels.index):
-        _check_not_inborn(factors, levels.index)
-    return data, chosen
+    check_not_inborn(factors, within, levels.index)
+    return data, Design(factors, cells, within, stages, list(covariates), covariate_tables(data, covariates))
 
 
 def _paired_in(varies: pd.DataFrame, design: str | None) -> list[str]:
@@ -286,94 +270,3 @@ def _paired_in(varies: pd.DataFrame, design: str | None) -> list[str]:
             "or choose --design unpaired."
         )
     return list(varies.columns[varies.any()])
-
-
-def doubts_about_subjects(data: Dataset, design: Design) -> list[str]:
-    """Sentences on ids that may stand for more than one animal, or more than one of its kidneys."""
-    sentences = pooled_in_words(data, design.covariates)
-    if _may_be_numbered_anew(design, pd.Index(data.everyone["subject"].unique())):
-        sentences.append(
-            f"Each subject is taken to have every combination of {' and '.join(design.factors)}. If the animals were "
-            "instead numbered anew in each level of one, these tests are wrong: give each an id of its own."
-        )
-    return sentences
-
-
-def pooled_in_words(data: Dataset, covariates: Sequence[str] = ()) -> list[str]:
-    """A sentence for each column, such as `kidney` or `week`, whose few values the means of several subjects mix."""
-    known = {*covariates, *_OF_OBJECTS, *TEXT_COLUMNS} - {"group"}
-    names = data.sheet_columns if data.folder else list(data.table.select_dtypes(["str", "object"]))
-    if not (names := [name for name in names if name not in known and not _OF_REPLICATES.fullmatch(name)]):
-        return []
-    keys, sentences = ["subject", "group", "stain", *["class"] * (not data.folder)], []
-    cells = data.everyone.groupby([*keys, "slide"], sort=False).ngroup().to_numpy()
-    for name in names:
-        codes, distinct = pd.factorize(column := data.of_everyone(name))
-        if labels_of(pd.Series(distinct[: 4 * FEW])).nunique() > FEW:
-            continue
-        is_new = ~pd.Index(cells * (len(distinct) + 1) + codes).duplicated()  # these few rows say it all
-        rows, values = data.everyone[is_new], labels_of(column[is_new])
-        if "slide" in data.table and values.groupby(rows["slide"]).nunique().max() > 1:  # it describes objects
-            continue
-        counts = values.groupby([rows[key] for key in keys]).nunique()
-        if len(subjects := counts.index[counts > 1].unique("subject")) > 1:
-            sentences.append(
-                f"The means of {listed(list(subjects), FEW)} pool {listed(list(values.dropna().unique()))} in the "
-                f"column {name}. If those are different animals, kidneys or times, compare by that too (--by), or "
-                "give each its own subject or group."
-            )
-    return sentences
-
-
-def _may_be_numbered_anew(design: Design, subjects: pd.Index) -> bool:
-    """Mice 1 to 5 of each genotype, with two kidneys each, look like five mice that have both genotypes."""
-    numbers = subjects.str.extract(r"(\d+)\D*$", expand=False).astype(float)
-    return len(design.within) > 1 and bool(numbers.min() <= 1)
-
-
-def _check_not_inborn(factors: dict[str, list[str]], subjects: pd.Index) -> None:
-    for name, levels in factors.items():
-        if any(map(_INBORN.search, [name, *levels])):
-            raise InputError(
-                f"The same subject ids ({listed(list(subjects), FEW)}) recur in {listed(levels)}, but an animal has "
-                f"one {name}: give each an id of its own, such as wt1 and ko1. If the ids are those of litters or "
-                "matched sets, use letters."
-            )
-
-
-def check_covariate(values: pd.Series) -> None:
-    """One slip makes a column of numbers text, and each number would then be a category; and so would `NA`."""
-    levels = pd.Series(values.dropna().unique(), dtype="str")
-    is_blank = levels.str.casefold().isin(MISSING)
-    if (~is_blank).sum() < 2 or levels.str.contains("+", regex=False).any():  # as in ND and HFD, or - and +
-        is_blank &= levels.str.casefold().str.fullmatch(r"n\W?a\W?|nan|null")
-    if is_blank.any():
-        raise InputError(
-            f"Column '{values.name}' holds '{levels[is_blank].iloc[0]}', which could mean no value: fill it in, spell "
-            "it out if it is a category, or leave out that covariate."
-        )
-    is_number = levels.str.fullmatch(r"[-+]?\d*[.,]?\d+")
-    if not _OF_CATEGORIES.fullmatch(str(values.name)) and 0.5 < is_number.mean() < 1:
-        raise InputError(f"Column '{values.name}' holds '{levels[~is_number].iloc[0]}' among its numbers: correct it.")
-    if len(levels) > MAX_GROUPS:
-        raise InputError(f"The covariate {values.name} holds {len(levels)} different words: give it as numbers.")
-
-
-def _covariate_tables(data: Dataset, names: Sequence[str]) -> dict[str, pd.DataFrame]:
-    """The mean of a numeric covariate and indicators of any other, by stain, as each has batches of its own."""
-    everyone, columns = data.everyone, [pd.DataFrame(index=data.everyone.index)]
-    for name in names:
-        values = data.of_everyone(name)
-        is_numeric = pd.api.types.is_numeric_dtype(values) and not _OF_CATEGORIES.fullmatch(name)
-        if (missing := ~np.isfinite(values.astype(float)) if is_numeric else values.isna()).any():
-            subjects = listed(everyone["subject"][missing].unique(), FEW)
-            raise InputError(f"Subject {subjects} has no {name}: fill it in, or leave out that covariate.")
-        if not is_numeric:
-            check_covariate(values := labels_of(values).rename(name))
-        columns.append(values.to_frame() if is_numeric else pd.get_dummies(values, name, drop_first=True))
-    numbers, keys = pd.concat(columns, axis=1).astype(float), [everyone["group"], everyone["subject"]]
-    pooled = numbers.groupby(keys).mean()
-    return {
-        str(stain): own.groupby(keys).mean().reindex(pooled.index).fillna(pooled)
-        for stain, own in numbers.groupby(everyone["stain"])
-    } | {ALL: pooled}

@@ -1,5 +1,7 @@
 """From a column to the labels that an analysis tells apart."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,14 @@ from nephrolens.analysis.dataset import as_text
 from nephrolens.analysis.subjects import folded
 from nephrolens.core.classes import parse_class_map
 from nephrolens.core.errors import InputError
+
+MAX_GROUPS = 30
+OF_OBJECTS = ("region", "sclerosed", "reviewed", "parent_class")  # these label objects, and not slides
+
+
+def heading_like(words: str) -> re.Pattern[str]:
+    """What matches a column that is named by one of some words, such as `Cage no.`."""
+    return re.compile(rf"(?i)({words})s?([\W_]*(id|no|nr|number|#|name|type|date))?")
 
 
 def labels_of(values: pd.Series, cutoff: float | None = None, merge: str | None = None) -> pd.Series:

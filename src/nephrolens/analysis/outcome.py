@@ -9,8 +9,8 @@ from sklearn.ensemble import RandomForestClassifier
 
 from nephrolens._utils.progress import notify, prefixed, report
 from nephrolens.analysis import validation
+from nephrolens.analysis.covariates import check_covariate
 from nephrolens.analysis.dataset import column_named
-from nephrolens.analysis.design import check_covariate
 from nephrolens.analysis.labels import labels_of
 from nephrolens.analysis.patterns import Patterns, neighbours, subject_features
 from nephrolens.core.errors import InputError

@@ -7,7 +7,8 @@ from nephrolens._utils.progress import notify, report, silently
 from nephrolens.analysis.animals import Animals, animals_of
 from nephrolens.analysis.compare import Comparison
 from nephrolens.analysis.dataset import OF_SHEET, Dataset
-from nephrolens.analysis.design import as_in_sheet, pooled_in_words
+from nephrolens.analysis.design import as_in_sheet
+from nephrolens.analysis.doubts import pooled_in_words
 from nephrolens.api.sources import Source
 from nephrolens.cohort.running import PAPER_FIGURES, PRISM
 from nephrolens.cohort.study import ANIMALS, COMPARISON, RESULTS, Study

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,13 +16,12 @@ from nephrolens.cohort.folder import (
     OUTLINES,
     REGIONS,
     SLIDE,
-    STRUCTURES,
-    TABLE,
     USER_FILES,
     SlideFolder,
     recall,
 )
 from nephrolens.cohort.history import History
+from nephrolens.cohort.kept_table import read_measured, write_measured
 from nephrolens.cohort.sheet import Entry
 from nephrolens.cohort.study import Study
 from nephrolens.core.classes import ARTEFACT, SEARCHED, ZONES, canonical
@@ -32,17 +31,14 @@ from nephrolens.core.slide import PixelSize, Slide
 from nephrolens.core.structures import Structures, within
 from nephrolens.core.tiling import Box
 from nephrolens.io.identity import content_of
-from nephrolens.io.outlines import write_structures
-from nephrolens.io.settings import to_dict, with_options
-from nephrolens.io.tables import read_table, write_table
+from nephrolens.io.settings import to_dict
 from nephrolens.pipeline.corrections import REJECTED, Corrections, Edit
 from nephrolens.pipeline.editing import Scene
 from nephrolens.pipeline.inputs import Inputs, release_identity
-from nephrolens.pipeline.masks import overlaps, positions_in
+from nephrolens.pipeline.masks import difference, overlaps
 from nephrolens.pipeline.measuring import Measurement, check_outlined
-from nephrolens.pipeline.patching import AREA, Measured, patched
+from nephrolens.pipeline.patching import Measured, patched
 from nephrolens.pipeline.pipeline import Pipeline
-from nephrolens.pipeline.stages import MEASURE, STRUCTURES_FILE, TABLE_FILE
 from nephrolens.segmentation.artefacts import find_artefacts
 from nephrolens.segmentation.overlaps import still_unmapped
 from nephrolens.settings import Finding, Settings, Staining
@@ -118,7 +114,7 @@ class Work:
             nuclei=folder.read(NUCLEI),
         )
         with suppress(InputError):  # a damaged table is only measured again
-            work = replace(work, measured=work._saved_measurement() if with_table else None)
+            work = replace(work, measured=read_measured(folder, work.slide, study, entry) if with_table else None)
         return work._settled()
 
     @classmethod
@@ -131,27 +127,6 @@ class Work:
         owner, own = folder.owner()[0], entry and entry.content
         if owner and own and owner != own and not format_1.is_fingerprint(own):
             raise InputError(CHANGED_MEANWHILE)
-
-    def _saved_measurement(self) -> Measured | None:
-        assert self.folder
-        if (record := self.folder.measured()) is None or not self.folder.is_as_drawn((about := record.value)["drawn"]):
-            return None
-        if self.study and self.entry:
-            if self.study.outcomes.get(self.entry.name, record).key != record.key:
-                return None
-            settings, stain = self.study.settings, None
-        elif about["spacing"] == list(self.slide.known_spacing or ()):
-            settings, stain = (
-                with_options(None, about["settings"]),
-                about["stain"] and StainModel.from_dict(about["stain"]),
-            )
-        else:
-            return None
-        stored = self.folder.read(STRUCTURES) or Structures.empty(self.slide.shape)
-        table = read_table(self.folder.file(TABLE), []).assign(slide=self.slide.name)
-        return Measured(
-            table, stored.of_class("interstitium"), settings, stain, stored.of_class(AREA) or None, about.get("release")
-        )
 
     @property
     def corrections(self) -> Corrections:
@@ -379,7 +354,7 @@ class Work:
             {name: own for name, own in work.by_class.items() if name in (*work.object_classes, "nucleus")}
             for work in (before, self)
         )
-        regions, blanks = (_difference(one(before), one(self)) for one in (Work._regions, Work._blanks))
+        regions, blanks = (difference(one(before), one(self)) for one in (Work._regions, Work._blanks))
         # The stain is calibrated on all that is left of the slide, or of its section.
         recalibrates = set(regions.classes) - set(ZONES)
         if measured.release != release_identity() or ("tubule" in old) != ("tubule" in new) or recalibrates:
@@ -395,17 +370,8 @@ class Work:
         return self.corrections.having(REJECTED).of_class("interstitium")
 
     def _with_measured(self, measured: Measured) -> Self:
-        def write(folder: Path) -> dict[str, Any]:
-            assert self.folder
-            write_table(folder / TABLE_FILE, measured.table)
-            area = [measured.area.assign(**{"class": AREA})] if measured.area else []
-            write_structures(folder / STRUCTURES_FILE, Structures.concat([measured.interstitium, *area]), None)
-            drawn = {what: content_of(self.folder.file(what)) for what in (*USER_FILES, BORROWED)}
-            about = {"settings": to_dict(measured.settings), "stain": measured.stain and asdict(measured.stain)}
-            return about | {"drawn": drawn, "spacing": self.slide.spacing, "release": measured.release}
-
         if self.folder and not self.study:  # a study's own tables are written by its run
-            self.folder.store.put(MEASURE, "window", write, self.slide.name)
+            write_measured(self.folder, self.slide, measured)
         by_class = {
             name: own for name, own in self.by_class.items() if name != "interstitium" or name in self.object_classes
         }
@@ -420,12 +386,3 @@ def _as_before(new: Structures, old: Structures | None) -> Structures:
         return old
     new.query(Box(0, 0, 1, 1))  # builds its index now, and not while the viewer waits
     return new
-
-
-def _difference(old: Structures, new: Structures) -> Structures:
-    """Where only one of the two has an object of some class."""
-    parts = [Structures.empty(old.shape)]
-    for these, those in ((old, new), (new, old)):
-        lone = these.take(positions_in(those, these) < 0)
-        parts += [lone.of_class(name).without(those.of_class(name)) for name in lone.classes]
-    return Structures.concat(parts)

@@ -114,3 +114,12 @@ def positions_in(objects: Structures, others: Structures) -> np.ndarray:
         near = near[(objects.boxes[near] == others.boxes[k]).all(axis=1) & (objects.areas[near] == others.areas[k])]
         positions[k] = next((place for place in near if objects.objects["class"].iat[place] == name), -1)
     return positions
+
+
+def difference(old: Structures, new: Structures) -> Structures:
+    """Where only one of the two has an object of some class."""
+    parts = [Structures.empty(old.shape)]
+    for these, those in ((old, new), (new, old)):
+        lone = these.take(positions_in(those, these) < 0)
+        parts += [lone.of_class(name).without(those.of_class(name)) for name in lone.classes]
+    return Structures.concat(parts)
