@@ -318,7 +318,7 @@ def test_tubules_that_reach_into_a_region_are_not_its_interstitium(seeing, regio
     assert not tissue.labels["tubule"][interstitium].any()
 
 
-def test_what_was_not_searched_or_not_asked_for_is_no_interstitium(seeing, tmp_path):
+def test_what_was_not_searched_is_neither_interstitium_nor_cortex(seeing, tmp_path):
     def interstitium(work):
         write_structures(path := tmp_path / "outlines.parquet", work.structures, None)
         return np.asarray(with_interstitium(work.slide, read_stored(path)).of_class("interstitium")) > 0
@@ -334,6 +334,11 @@ def test_what_was_not_searched_or_not_asked_for_is_no_interstitium(seeing, tmp_p
     assert interstitium(half).sum() == pytest.approx(whole[:, : SIZE // 2].sum(), rel=0.02)
     for rest in (searched(half, right), searched(half, None), searched(bare, None, "tubule")):
         assert np.array_equal(interstitium(rest), whole)
+    middle = box("view", 60, 60, 400, 400)
+    cortices = [
+        one.regions.areas.sum() for one in (half, searched(half, right), searched(searched(bare, None), middle))
+    ]
+    assert cortices == [SIZE**2 / 4, SIZE**2 / 2, SIZE**2 / 2]
 
 
 def test_quantify_finds_the_cortex_that_it_is_to_keep_to(zoned):

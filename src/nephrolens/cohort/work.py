@@ -250,7 +250,11 @@ class Work:
                 "set “Where” to Whole image."
             )
         is_redone = old.is_class(*named, *found.classes) | (ALL_CLASSES in named or not (named or finding.model))
-        kept = old.take(~(is_redone & is_found(old) & within(old, area)))
+        is_redone &= is_found(old) & within(old, area)
+        if area is not None:  # zones rest on all of a slide's glomeruli, so a search of a part only adds to them
+            is_redone &= ~old.is_class(*ZONES)
+            found = found.without(old.of_class(*ZONES), found.is_class(*ZONES))
+        kept = old.take(~is_redone)
         after = found.objects["class"].map(kept.objects.groupby("class")["label"].max()).fillna(0)
         found = found.assign(label=found.labels + after.to_numpy(np.int64))
         outlines = replace(Structures.concat([kept, found]), unmapped=still_unmapped(old, found))

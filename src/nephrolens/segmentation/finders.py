@@ -48,7 +48,7 @@ def find(
     given: Structures | None = None,
     in_study: bool = False,
 ) -> Structures:
-    """The structures of a slide, or those whose centroids lie in `area`.
+    """The structures of a slide, or those whose centroids lie in `area`, with the zones' parts there.
 
     With the outlines that a user has `given`, only the classes that those lack, where they leave room.
     """
@@ -63,8 +63,11 @@ def find(
     found = method_of(settings).find(slide, settings, classes, area, given)
     found = _central(slide, found, settings) if settings.cropped and "glomerulus" in classes else found
     is_kept = found.is_class(*classes) & (within(found, area) | found.is_class(*ZONES))
-    aside = _left_aside(found, is_kept, area) if "tubule" in classes else None
-    found = replace(found if is_kept.all() else found.take(is_kept), unmapped=aside)
+    whole = Structures.from_box(Box.of(slide.shape), "", slide.shape)
+    beyond = Structures.empty(slide.shape) if area is None else whole.without(area)
+    aside = _left_aside(found, is_kept, beyond) if "tubule" in classes else None
+    found = found if is_kept.all() else found.take(is_kept)
+    found = replace(found.without(beyond, found.is_class(*ZONES)), unmapped=aside)
     found = with_calls(slide, found, settings.species, is_final=not in_study)
     if not found:
         blank = not find_tissue(slide, None if area is None else area.bounds()).areas.any()
@@ -76,11 +79,10 @@ def find(
     return found
 
 
-def _left_aside(found: Structures, is_kept: np.ndarray, area: Structures | None) -> Structures | None:
-    """The compartments that are dropped, and all beyond the `area`. Beside tubules they would pass for interstitium."""
+def _left_aside(found: Structures, is_kept: np.ndarray, beyond: Structures) -> Structures | None:
+    """The dropped compartments, and what lies `beyond` the search. Beside tubules they would pass for interstitium."""
     dropped = found.take(~is_kept & found.is_class(*COMPARTMENTS) & ~found.is_class("interstitium"))
-    beyond = [] if area is None else [Structures.from_box(Box.of(found.shape), "", found.shape).without(area)]
-    return Structures.concat([dropped, *beyond]).assign(**{"class": UNSEARCHED}) or None
+    return Structures.concat([dropped, beyond]).assign(**{"class": UNSEARCHED}) or None
 
 
 def parts_of(slide: Slide, settings: Finding, parents: Structures, is_human: bool | None = None) -> Structures:
