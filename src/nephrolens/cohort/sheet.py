@@ -12,6 +12,7 @@ import pandas as pd
 
 from nephrolens._utils.progress import silently
 from nephrolens._utils.words import FEW, listed
+from nephrolens.analysis.dataset import OF_SHEET
 from nephrolens.analysis.subjects import folded, without_summaries
 from nephrolens.cohort.locating import located, sheet_of_folder, with_paths_completed
 from nephrolens.core.errors import InputError, check_positive
@@ -118,7 +119,7 @@ def _entry(row: dict[Any, Any], columns: list[Any], folder: Path) -> Entry:
         ) from error
     own = Settings(stain=row.get("stain", "auto"), species=row.get("species"))
     about = {
-        f"sheet_{column}" if column in LEADING_COLUMNS else str(column): row.get(column)
+        OF_SHEET + column if column in LEADING_COLUMNS else str(column): row.get(column)
         for column in columns
         if column not in (*FILE_COLUMNS, "mpp", "stain")
     }

@@ -274,8 +274,8 @@ class Work:
             self.memory[key] = find_artefacts(self.slide, stain) if stain else Structures.empty(self.slide.shape)
         if np.array_equal(old.runs, (found := self.memory[key]).runs):
             return self
-        both = Structures.concat([self.outlines.take(~self.outlines.is_class(ARTEFACT)), found.assign(**{FOUND: 1.0})])
-        outlines = replace(both, unmapped=self.outlines.unmapped)
+        others = self.outlines.keeping(~self.outlines.is_class(ARTEFACT))
+        outlines = Structures.concat([others, found.assign(**{FOUND: 1.0})])
         if self.borrowed is None:
             return self._changed({OUTLINES: outlines}, own_outlines=outlines)
         return self._changed({BORROWED: outlines}, borrowed=outlines)

@@ -321,6 +321,10 @@ class Structures:
         stays = left.areas > near.areas * np.broadcast_to(least_share, len(self))[is_near]
         return replace(Structures.concat([self.take(~is_near), left.take(stays)]), unmapped=self.unmapped)
 
+    def outside(self, class_name: str) -> Structures:
+        """All of the image that no object covers, as one object."""
+        return Structures.from_box(Box.of(self.shape), class_name, self.shape).without(self)
+
     def parents(self) -> pd.arrays.IntegerArray:
         """The label of the glomerulus around each tuft, and of the artery around each lumen."""
         labels = pd.arrays.IntegerArray(np.zeros(len(self), np.int64), np.ones(len(self), bool))

@@ -10,7 +10,6 @@ from nephrolens.core.classes import COMPARTMENTS, PARENT_CLASS, UNSEARCHED, ZONE
 from nephrolens.core.errors import InputError
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures, within
-from nephrolens.core.tiling import Box
 from nephrolens.io.identity import content_of, digest
 from nephrolens.segmentation.gabor import Finder
 from nephrolens.segmentation.methods import learned, method_of
@@ -63,8 +62,7 @@ def find(
     found = method_of(settings).find(slide, settings, classes, area, given)
     found = _central(slide, found, settings) if settings.cropped and "glomerulus" in classes else found
     is_kept = found.is_class(*classes) & (within(found, area) | found.is_class(*ZONES))
-    whole = Structures.from_box(Box.of(slide.shape), "", slide.shape)
-    beyond = Structures.empty(slide.shape) if area is None else whole.without(area)
+    beyond = Structures.empty(slide.shape) if area is None else area.outside(UNSEARCHED)
     aside = _left_aside(found, is_kept, beyond) if "tubule" in classes else None
     found = found if is_kept.all() else found.take(is_kept)
     found = replace(found.without(beyond, found.is_class(*ZONES)), unmapped=aside)

@@ -37,9 +37,8 @@ class Outlined:
 
     def in_section(self, name: str) -> Self:
         """With the rest of the slide excluded, as that is another subject's."""
-        area, shape = named_area(self.regions, name), self.slide.shape
-        rest = Structures.from_box(Box.of(shape), EXCLUDE, shape).without(area)
-        regions = Structures.concat([*filter(None, [self.regions]), rest])
+        area = named_area(self.regions, name)
+        regions = Structures.concat([*filter(None, [self.regions]), area.outside(EXCLUDE)])
         return replace(self, structures=self.structures.take(within(self.structures, area)), regions=regions)
 
 
