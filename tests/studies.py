@@ -111,3 +111,8 @@ def cancelled_at(words):
 
     with pytest.raises(nephrolens.Cancelled), nephrolens.reporting(on_progress):
         yield
+
+
+def glomeruli(**columns):
+    table = pd.DataFrame({"class": "glomerulus", "morphology_area": 3000.0, "touches_border": False} | columns)
+    return table.assign(label=table.index + 1)
