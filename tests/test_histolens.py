@@ -92,6 +92,28 @@ def test_depth_and_bands(phantom):
     assert phantom["whole_depth_02"] == pytest.approx(np.pi * (52**2 - 27**2) / 16, rel=0.03)
 
 
+def test_a_structure_in_several_pieces_is_measured_whole():
+    large, small = disc(SHAPE, (70, 150), 60), disc(SHAPE, (240, 150), 40)
+    mask = large | small
+    tuft = Structures.from_labels(mask, "tuft")
+    how = {"mpp": MPP, "stain": "pas", "features": "histolens,morphology", "subcompartments": 2 * large + 3 * small}
+    row = nephrolens.measure(IMAGE, tuft, **how).iloc[0]
+    assert row["histolens_whole_area_total"] == row["histolens_boundary_area"] == mask.sum() / 16
+    assert row["histolens_boundary_convex_area"] == pytest.approx(row["morphology_convex_area"], rel=0.01)
+    assert row["histolens_nuclei_depth_q100"] == pytest.approx(10, abs=0.1)
+
+
+@pytest.mark.parametrize("mpp", [0.5, 1.0])
+def test_the_boundary_is_as_long_on_larger_pixels(mpp):
+    row = features_of(IMAGE, disc(SHAPE, (150, 150), 30 / mpp), mpp)
+    assert row["boundary_perimeter"] == pytest.approx(60 * np.pi, rel=0.015)
+
+
+def test_a_lone_piece_has_no_distance_to_others(phantom):
+    assert phantom.filter(regex="^(lumen|pas)_distance_others").isna().all()
+    assert phantom["nuclei_distance_others_mean"] == pytest.approx(cdist(NUCLEAR_CENTRES, NUCLEAR_CENTRES).mean() * MPP)
+
+
 def test_empty_compartments_are_undefined_and_no_error():
     row = features_of(pink(SHAPE), BODY, subcompartments=lambda _, mask: 2 * mask)
     assert row[["nuclei_count", "lumen_area_total"]].tolist() == [0, 0]

@@ -15,6 +15,8 @@ from nephrolens.core.tiling import Box
 from nephrolens.features.drawing import rim
 from nephrolens.features.family import Batch, Feature
 from nephrolens.features.histolens.distances import in_order, to_other_codes
+from nephrolens.features.morphology import contours_of
+from nephrolens.features.radiomics import is_planar
 from nephrolens.segmentation import subcompartments
 from nephrolens.segmentation.subcompartments import CODES, LUMEN, MPP, NUCLEI, PAS
 
@@ -59,12 +61,14 @@ class Pieces(NamedTuple):
 class Anatomy:
     """An RGB crop, the structure's mask, and the sub-compartment code of each pixel, all with a frame of background.
 
-    `nuclear_labels` tells touching nuclei apart, where that is known.
+    `perimeter` is taken before resampling, as enlarged pixel steps would lengthen it. `nuclear_labels` tells touching
+    nuclei apart, where that is known.
     """
 
     rgb: np.ndarray
     mask: np.ndarray
     codes: np.ndarray
+    perimeter: float
     nuclear_labels: np.ndarray | None = None
 
     @cached_property
@@ -86,17 +90,9 @@ class Anatomy:
 
     @cached_property
     def body(self) -> Pieces:
-        """The largest connected part of the structure."""
-        pieces = Pieces.of(self.mask)
-        return pieces.take(np.arange(len(pieces.areas)) == pieces.areas.argmax())
-
-    @cached_property
-    def body_mask(self) -> np.ndarray:
-        return (
-            self.mask
-            if self.body.areas[0] == np.count_nonzero(self.mask)
-            else self.body.painted(1, self.mask.shape) > 0
-        )
+        """The whole structure as one piece, though it may be in several."""
+        runs = rle.encode(self.mask.view(np.uint8), 0, 0)[0]
+        return Pieces.from_runs(runs, np.array([0, len(runs)]))
 
     @cached_property
     def centre(self) -> np.ndarray:
@@ -104,20 +100,17 @@ class Anatomy:
 
     @cached_property
     def border(self) -> np.ndarray:
-        return cv2.findNonZero(rim(self.body_mask).view(np.uint8)).reshape(-1, 2)[:, ::-1].astype(float)
+        return cv2.findNonZero(rim(self.mask).view(np.uint8)).reshape(-1, 2)[:, ::-1].astype(float)
 
     @cached_property
     def depth(self) -> np.ndarray:
         """Each pixel's distance from the outside of the structure."""
-        return to_other_codes(self.body_mask.view(np.uint8), self.body.runs)
+        return to_other_codes(self.mask.view(np.uint8), self.body.runs)
 
     @cached_property
     def sorted_depths(self) -> dict[int, np.ndarray]:
-        """Those of each sub-compartment's pixels in the body."""
-        each = {
-            code: in_order(self.depth, pieces.runs, float(self.depth.max())) for code, pieces in self.pieces.items()
-        }
-        return {code: depths[np.searchsorted(depths, np.float32(0), "right") :] for code, depths in each.items()}
+        """Those of each sub-compartment's pixels."""
+        return {code: in_order(self.depth, runs, float(self.depth.max())) for code, runs in self.runs.items()}
 
     @cached_property
     def thickness(self) -> np.ndarray:
@@ -204,9 +197,10 @@ def anatomy_of(batch: Batch, k: int) -> Anatomy | None:
     if nuclei is None and rules.nuclei.split:
         nuclei = np.asarray(subcompartments.split_nuclei(codes == NUCLEI), np.int32)
     labels = None if nuclei is None or own is not None else _framed(nuclei)
-    return Anatomy(
-        _framed(rgb), _framed(mask.view(np.uint8)).view(bool), subcompartments.cleaned(_framed(codes)), labels
-    )
+    mask, codes = _framed(mask.view(np.uint8)).view(bool), subcompartments.cleaned(_framed(codes))
+    offsets, planar = batch.objects.offsets[k : k + 2], is_planar(batch.objects.boxes[k : k + 1])
+    perimeter = contours_of(batch.objects.runs, offsets, planar, *batch.spacing)[0, 1]
+    return Anatomy(_framed(rgb), mask, codes, perimeter, labels)
 
 
 def _framed(array: np.ndarray) -> np.ndarray:

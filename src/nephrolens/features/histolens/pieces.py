@@ -11,7 +11,6 @@ from nephrolens.features.color import count_codes
 from nephrolens.features.drawing import rim
 from nephrolens.features.family import Feature
 from nephrolens.features.histolens.anatomy import AREA, NAMES, PIECES, WORDS, Anatomy, Block, Pieces, similar, summary
-from nephrolens.features.morphology import contours_of
 from nephrolens.segmentation.subcompartments import LUMEN, MPP, NUCLEI, PAS, SPECK_PIXELS
 
 DISTANCES_AT_ONCE = 256
@@ -20,7 +19,8 @@ DISTANCES_AT_ONCE = 256
 @kernel
 def _hull_runs(runs: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The pixels whose centres lie in each piece's convex hull."""
-    hulls, starts = np.empty((len(runs), 3), np.int32), np.zeros_like(offsets)
+    boxes = rle.extents(runs, offsets)[0]
+    hulls, starts = np.empty(((boxes[:, 2] - boxes[:, 0]).sum(), 3), np.int32), np.zeros_like(offsets)
     n = 0
     for k in range(len(offsets) - 1):
         own = runs[offsets[k] : offsets[k + 1]]
@@ -40,7 +40,7 @@ def _hull_runs(runs: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.nd
             )
             n += 1
         starts[k + 1] = n
-    return hulls[:n], starts
+    return hulls, starts
 
 
 def hulls_of(pieces: Pieces) -> Pieces:
@@ -162,7 +162,7 @@ _DISTANCES = {
     "border_mean": "mean distance to the structure's border",
     "border_max": "greatest distance to the structure's border",
     "border_min": "least distance to the structure's border",
-    "others_mean": "mean distance to the others",
+    "others_mean": "mean distance to all of them, itself included",
     "others_max": "distance to the farthest other",
     "others_min": "distance to the nearest other",
 }
@@ -175,10 +175,10 @@ def _distances(anatomy: Anatomy, code: int) -> np.ndarray:
         own = points[start : start + DISTANCES_AT_ONCE]
         centre = np.hypot(*(own - anatomy.centre).T)
         border, others = (scipy.spatial.distance.cdist(own, to) for to in (anatomy.border, points))
-        nearest = np.partition(others, 1)[:, 1] if len(points) > 1 else centre
-        parts.append(
-            np.array([centre, border.mean(1), border.max(1), border.min(1), others.mean(1), others.max(1), nearest])
-        )
+        apart = [np.full(1, np.nan)] * 3
+        if len(points) > 1:
+            apart = [others.mean(1), others.max(1), np.partition(others, 1)[:, 1]]
+        parts.append(np.array([centre, border.mean(1), border.max(1), border.min(1), *apart]))
     return np.hstack(parts) * MPP
 
 
@@ -201,26 +201,25 @@ COUNTS = Block(
         *(Feature(f"{NAMES[code]}_count", "", f"Number of {PIECES[code]}.") for code in _COUNTED),
     ],
     lambda anatomy: [anatomy.body.areas[0] * AREA, *(len(sizeable(anatomy, code).areas) for code in _COUNTED)],
-    lambda anatomy, i, _: sizeable(anatomy, _COUNTED[i - 1]).painted(1, anatomy.mask.shape) if i else anatomy.body_mask,
+    lambda anatomy, i, _: sizeable(anatomy, _COUNTED[i - 1]).painted(1, anatomy.mask.shape) if i else anatomy.mask,
 )
 
 
 def _boundary_values(anatomy: Anatomy) -> list[float]:
     body = anatomy.body
     area, convex_area = body.areas[0] * AREA, hulls_of(body).areas[0] * AREA
-    perimeter = contours_of(body.runs, body.offsets, np.ones(1, bool), MPP, MPP)[0, 1] if body.areas[0] > 3 else np.nan
     major, minor = rle.axis_lengths(body.runs, body.offsets, MPP, MPP)[0]
     return [
         area,
         convex_area,
-        perimeter,
+        anatomy.perimeter,
         area / convex_area,
         np.sqrt(max(1 - (minor / major) ** 2, 0)) if major else np.nan,
     ]
 
 
 def _draw_boundary(anatomy: Anatomy, i: int, _tolerance: float) -> np.ndarray:
-    body, hull = anatomy.body_mask, hulls_of(anatomy.body).painted(1, anatomy.mask.shape) > 0
+    body, hull = anatomy.mask, hulls_of(anatomy.body).painted(1, anatomy.mask.shape) > 0
     return (body, hull, rim(body, 3), hull & ~body, body)[i]
 
 
