@@ -44,7 +44,11 @@ def write_scn(path, image, origin, canvas, **how):
 
 
 def write_czi(path, fields, jpeg_xr=False, bits=8):
-    """A mosaic at 0.5 µm per pixel, of (RGB pixels, top, left, scene, step) fields. A step above 1 makes a level."""
+    """A mosaic at 0.5 µm per pixel, of (RGB pixels, top, left, scene, step) fields. A step above 1 makes a level.
+
+    Such a field is cut off where the finest ones end, as in ZEN.
+    """
+    bottom, right = np.max([np.add(one[0].shape[:2], one[1:3]) for one in fields if one[4] == 1], axis=0)
 
     def segment(name, content):
         content += bytes(-len(content) % 32)
@@ -53,7 +57,8 @@ def write_czi(path, fields, jpeg_xr=False, bits=8):
     position, blocks, entries = 544, [], []
     for number, (pixels, top, left, scene, step) in enumerate(fields):
         rows, cols = pixels.shape[:2]
-        axes = [(b"X", left, cols * step, cols), (b"Y", top, rows * step, rows), (b"C", 0, 1, 1), (b"S", scene, 1, 1)]
+        height, width = min(rows * step, bottom - top), min(cols * step, right - left)
+        axes = [(b"X", left, width, cols), (b"Y", top, height, rows), (b"C", 0, 1, 1), (b"S", scene, 1, 1)]
         axes += [(b"M", number, 1, 1)] * (step == 1)
         kind = 3 if pixels.dtype == np.uint8 else 4
         entry = struct.pack("<2siqiiB5xi", b"DV", kind, position, 0, 4 * jpeg_xr, 2 * (step > 1), len(axes))

@@ -8,7 +8,7 @@ from scanner_files import APERIO, write_czi, write_scn, write_svs
 from scipy import ndimage
 
 from nephrolens import InputError
-from nephrolens.core.tiling import Box
+from nephrolens.core.tiling import Box, grid
 from nephrolens.io import tiff_tiles
 from nephrolens.io.slides import open_slide, without_parts
 from nephrolens.io.vendors import read_with_openslide
@@ -100,6 +100,27 @@ def test_a_czi_mosaic_with_scenes_and_a_pyramid(tmp_path, tissue, notices, jpeg_
     assert whole.spacing == pytest.approx((0.5, 0.5)) and "2 scenes" in notices[0]
     assert np.array_equal(whole.levels[0], expected) and np.array_equal(whole.levels[1], expected[::2, ::2])
     assert np.array_equal(open_slide(tmp_path / "a.czi#2").levels[0], image[:256, :512])
+
+
+def test_the_rounded_corner_of_a_czi_level_is_no_level_of_its_own(tmp_path, tissue):
+    image, steps = tissue.image[:701, :603], (1, 2, 4)
+    fields = [
+        (image[box.slices][::step, ::step], box.top, box.left, 0, step)
+        for step in steps
+        for box in grid(image.shape, 128 * step)
+    ]
+    levels = open_slide(write_czi(tmp_path / "a.czi", fields)).levels
+    for level, step in zip(levels, steps, strict=True):
+        assert np.array_equal(level, image[::step, ::step][: level.shape[0], : level.shape[1]])
+
+
+def test_the_later_of_two_czi_fields_lies_on_top_and_gaps_are_glass(tmp_path, tissue):
+    first, second = tissue.image[:200, :300], tissue.image[300:500, :300]
+    fields = [(np.rint(first * (4095 / 255)).astype("u2"), 0, 9, 0, 1)]
+    fields += [(np.rint(second * (4095 / 255)).astype("u2"), 180, 0, 0, 1)]
+    expected = np.full((380, 309, 3), 255, np.uint8)
+    expected[:200, 9:], expected[180:, :300] = first, second
+    assert np.array_equal(open_slide(write_czi(tmp_path / "a.czi", fields, bits=12)).levels[0], expected)
 
 
 @pytest.mark.parametrize(("version", "inner"), [(2, ""), (3, ""), (2, "0")])
