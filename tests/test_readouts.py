@@ -69,6 +69,21 @@ def test_read_outs_of_discs():
     assert ours[list(expected)].to_dict() == pytest.approx(expected, rel=0.03)
 
 
+def test_the_lobes_in_a_glomerulus_are_one_tuft():
+    lobes = glomeruli(
+        slide=[*"aaaaab"],
+        subject="m",
+        parent=[1, 1, 2, 2, None, 1],
+        touches_border=[False, False, False, True, False, False],
+        morphology_area=[900.0, 100, 50, 50, 2000, 3000],
+        nuclei_count=[9, 1, 0, 0, 20, 30],
+        color_pas_dark_fraction=[0, 1, 1, 1, 0.2, 0.3],
+    )
+    ours = readouts_of(lobes.assign(**{"class": "tuft"})).iloc[0]
+    expected = {"tuft_area_um2": 2000, "cells_per_tuft": 20, "mesangial_index": 0.2}
+    assert ours.to_dict() == pytest.approx(expected | {"glomerular_volume_um3": 1.38 / 1.1 * 2000**1.5})
+
+
 def test_the_list_of_read_outs_is_current():
     script = runpy.run_path(str(ROOT / "scripts" / "write_catalogue.py"))
     assert script["READOUT_PAGE"].read_text("utf-8") == script["readouts"]()

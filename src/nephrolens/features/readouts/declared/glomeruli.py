@@ -1,12 +1,24 @@
 """The size, number and state of the glomeruli."""
 
+from functools import partial
+
 import pandas as pd
 
 from nephrolens.core.classes import CORTEX, MEDULLA, canonical
 from nephrolens.features.readouts.declaration import Readout
 from nephrolens.features.readouts.evidence import Evidence, flags_in
+from nephrolens.features.readouts.tufts import mean_of_tufts, over_lobes
 
 SPHERE_SHAPE, SIZE_DISTRIBUTION = 1.38, 1.1  # Weibel and Gomez's β and k
+
+
+def _tuft_area(evidence: Evidence) -> pd.Series:
+    return over_lobes(evidence, evidence.areas)
+
+
+def _tuft_cells(evidence: Evidence) -> pd.Series | None:
+    counts = evidence.column("nuclei_count")
+    return None if counts is None else over_lobes(evidence, counts)
 
 
 def _tuft_share(evidence: Evidence) -> pd.Series:
@@ -26,7 +38,8 @@ def _profiles(evidence: Evidence) -> str:
 
 
 def _mean_volume(evidence: Evidence) -> pd.Series | None:
-    area = evidence.mean(_profiles(evidence), evidence.areas)
+    has_tufts = _profiles(evidence) == "tuft"
+    area = mean_of_tufts(_tuft_area, evidence) if has_tufts else evidence.mean("glomerulus", evidence.areas)
     return None if area is None else _volume(area)
 
 
@@ -98,7 +111,8 @@ READOUTS = (
         "The mean area of the capillary tuft.",
         "tuft",
         20,
-        lambda evidence: evidence.areas,
+        _tuft_area,
+        partial(mean_of_tufts, _tuft_area),
     ),
     Readout(
         "bowman_space_um2",
@@ -127,7 +141,8 @@ READOUTS = (
         "The mean number of nuclei in a tuft's profile.",
         "tuft",
         50,
-        lambda evidence: evidence.column("nuclei_count"),
+        _tuft_cells,
+        partial(mean_of_tufts, _tuft_cells),
         reads_stain=True,
     ),
     Readout(
