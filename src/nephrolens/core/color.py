@@ -9,7 +9,7 @@ from nephrolens._utils.progress import notify
 from nephrolens.core import lazy
 from nephrolens.core.errors import InputError
 from nephrolens.core.lazy import LazyImage, Raster
-from nephrolens.core.tiling import Box
+from nephrolens.core.tiling import Box, rim_squares
 
 WHITE_LEVELS = (1, 255, 1023, 4095, 16383, 65535)
 GLASS = 0.96  # of white, in a well-exposed image
@@ -26,13 +26,15 @@ def as_rgb(levels: Sequence[Raster], name: str, bits: int | None = None) -> Sequ
     patches = lazy.patches(levels[surveyed])
     if not any(patch[..., :3].any() for patch in patches):
         patches = lazy.patches(levels[surveyed], count=1024)
+    # Stitching leaves its fill at the rim, which evenly spread patches never reach.
+    rim = [lazy.read(levels[surveyed], box) for box in rim_squares(levels[surveyed].shape, lazy.PATCH)]
     if levels[0].shape[2] > 3 or levels[0].dtype != np.uint8:
         sample = lazy.pixels_of(patches)
         white = _white_level(sample[:, :3], name, bits)
         # A fourth sample that is nowhere opaque is padding.
         has_alpha = sample.shape[1] > 3 and bool((sample[:, 3] >= 0.98 * white).any())
         levels = [_lazily_as_bytes(level, white, has_alpha) for level in levels]
-        patches = [_as_bytes(patch, white, has_alpha) for patch in patches]
+        patches, rim = ([_as_bytes(patch, white, has_alpha) for patch in some] for some in (patches, rim))
     fills = [_fill(patch) for patch in patches]
     scanned = lazy.pixels_of(patches)[~lazy.pixels_of(fills)]
     # Brightfield light passes through glass and tissue in all three colours. Fluorescence is mostly black.
@@ -41,7 +43,8 @@ def as_rgb(levels: Sequence[Raster], name: str, bits: int | None = None) -> Sequ
             f"{name} is nearly all dark, like a fluorescence image: "
             "use a brightfield image, or one channel of this one as a single-channel image."
         )
-    return [_with_glass_for_fill(level) for level in levels] if any(fill.any() for fill in fills) else levels
+    has_fill = any(fill.any() for fill in (*fills, *map(_fill, rim)))
+    return [_with_glass_for_fill(level) for level in levels] if has_fill else levels
 
 
 def _white_level(sample: np.ndarray, name: str, bits: int | None) -> float:

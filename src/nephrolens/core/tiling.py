@@ -101,6 +101,14 @@ def spread_squares(shape: tuple[int, int], along: int, side: int) -> list[Box]:
     return [Box.around(at, side).clipped(Box.of(shape)) for at in places]
 
 
+def rim_squares(shape: Sequence[int], side: int) -> list[Box]:
+    """Squares of some `side` in an image's corners, and in the middle of its edges."""
+    whole = Box.of(shape)
+    places = [(row, col) for row in (0, 0.5, 1) for col in (0, 0.5, 1) if (row, col) != (0.5, 0.5)]
+    corners = np.multiply(places, np.subtract(whole.shape, side).clip(0)).astype(int).tolist()
+    return [Box(top, left, top + side, left + side).clipped(whole) for top, left in corners]
+
+
 def default_workers() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, MAX_THREADS)
