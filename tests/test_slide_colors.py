@@ -104,6 +104,21 @@ def test_black_where_nothing_was_scanned_is_glass(tmp_path, rgb, compression):
     assert (read < 255).mean() < 0.001
 
 
+@pytest.mark.parametrize("place", [np.s_[:60], np.s_[:, -60:], np.s_[-60:, :300]])
+def test_black_at_the_rim_of_a_stitched_image_is_glass(rgb, place):
+    image = np.tile(rgb, (8, 8, 1))
+    image[place] = 0
+    assert pixels(image)[place].min() == 255
+
+
+@pytest.mark.parametrize("widened", [1, 256, 257])
+def test_a_palette(tmp_path, rgb, widened):
+    picture = Image.fromarray(rgb).quantize(256)
+    colors = np.resize(picture.getpalette(), (256, 3)).T.astype(np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", np.asarray(picture), colormap=colors * widened)
+    assert error(tmp_path / "a.tif", np.asarray(picture.convert("RGB"))) == 0
+
+
 def test_fluorescence_on_pure_black_is_still_refused(rgb):
     with pytest.raises(InputError, match="fluorescence"):
         open_slide(np.pad(rgb * np.uint8([0, 1, 0]), ((0, 500), (0, 500), (0, 0))))
@@ -130,10 +145,11 @@ def test_without_a_stated_depth_a_brighter_field_does_not_turn_dark(rgb, notices
 def test_twelve_bits_in_a_sixteen_bit_file(tmp_path, rgb):
     deep = np.rint(rgb * (4095 / 255)).astype(np.uint16)
     (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(deep))
+    (tmp_path / "a.jp2").write_bytes(imagecodecs.jpeg2k_encode(deep))
     tifffile.imwrite(tmp_path / "a.ome.tif", deep, metadata={"SignificantBits": 16})
     tifffile.imwrite(tmp_path / "a.tif", deep, bitspersample=12)
     tifffile.imwrite(tmp_path / "shifted.ome.tif", deep << 4, metadata={"SignificantBits": 12})
-    for name in ("a.png", "a.ome.tif", "a.tif", "shifted.ome.tif"):
+    for name in ("a.png", "a.jp2", "a.ome.tif", "a.tif", "shifted.ome.tif"):
         assert error(tmp_path / name, rgb) < 0.1
 
 

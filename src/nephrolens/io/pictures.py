@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 from PIL import Image
 
@@ -31,10 +32,13 @@ def read_picture(path: Path, *, is_labels: bool = False) -> Stack:
 
 def _pixels(path: Path, is_labels: bool) -> np.ndarray:
     with reading(path, "an image"), Image.open(path, formats=FORMATS) as picture:
+        # Of deep colour, Pillow keeps the high byte, where a 12-bit camera has little.
         if picture.format == "PNG" and picture.tile[0].args in ("RGB;16B", "RGBA;16B"):
-            from imagecodecs import png_decode  # Pillow keeps the high byte, where a 12-bit camera has little
-
-            return png_decode(path.read_bytes())
+            return imagecodecs.png_decode(path.read_bytes())
+        if picture.format == "JPEG2000" and picture.mode in ("RGB", "RGBA"):
+            data = path.read_bytes()
+            if data[data.find(b"\xff\x4f\xff\x51") + 42] == 15:  # the first component's bits, less one
+                return imagecodecs.jpeg2k_decode(data)
         modes = {"LA": "RGBA", "P": None} if is_labels else {"LA": "L", "P": "RGBA"}
         mode = (modes | {"1": "L", "CMYK": "RGB", "YCbCr": "RGB"}).get(picture.mode)
         return np.asarray(picture.convert(mode) if mode else picture)

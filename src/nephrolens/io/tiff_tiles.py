@@ -71,7 +71,8 @@ def as_brightness(image: LazyImage, key: Any, path: Path) -> LazyImage:
     """The samples of a page as RGB, RGBA or one channel, in which more is brighter."""
     kind, extras = key.photometric, key.extrasamples
     if kind == PHOTOMETRIC.PALETTE:
-        palette = (key.colormap.T // (257 if key.colormap.max() > 255 else 1)).astype(np.uint8)
+        # Writers widen a byte by 257, by 256 as ImageJ does, or not at all.
+        palette = (key.colormap.T >> (8 if key.colormap.max() > 255 else 0)).astype(np.uint8)
         indices = image if image.ndim == 2 else lazy.channel(image, 0)
         return LazyImage((*image.shape[:2], 3), np.uint8, lambda box: palette.take(indices[box.slices], axis=0))
     if kind not in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE):
