@@ -83,6 +83,22 @@ def test_greek_mu_a_decimal_comma_and_pixels(tmp_path):
     assert open_slide(imagej(tmp_path, 1, "pixel")).known_spacing is None
 
 
+def test_the_size_that_bio_formats_makes_up_is_not_used(tmp_path, notices):
+    def converted(size):
+        how = {"software": "OME Bio-Formats 6.11.1", "resolution": (1e4 / size,) * 2, "resolutionunit": "CENTIMETER"}
+        tifffile.imwrite(tmp_path / "b.ome.tif", IMAGE, metadata={"PhysicalSizeX": size}, **how)
+        return open_slide(tmp_path / "b.ome.tif").known_spacing
+
+    assert (converted(1.01), open_slide(ome(tmp_path, 1)).mpp, notices) == ((1.01, 1.01), 1, [])
+    assert converted(1) is None and len(notices) == 1 and "Bio-Formats" in notices[0]
+
+
+def test_an_ome_size_comes_before_the_originals_description(tmp_path):
+    about = {"PhysicalSizeX": 2, "Description": "Aperio Image Library|MPP = 0.499"}
+    tifffile.imwrite(tmp_path / "a.ome.tif", IMAGE, metadata=about)
+    assert open_slide(tmp_path / "a.ome.tif").mpp == 2
+
+
 def test_no_statement_is_no_size(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", IMAGE)
     tifffile.imwrite(tmp_path / "a.ome.tif", IMAGE)

@@ -67,6 +67,29 @@ def test_further_scenes_are_named_and_can_be_chosen(tmp_path, tissue, notices):
         open_slide(tmp_path / "a.ome.tif#3")
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_thumbnail_at_the_same_72_dpi_is_no_scene(tmp_path, tissue, notices, order):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for image in [tissue.image, tissue.image[:120, :160]][::order]:
+            file.write(image, resolution=(72, 72), metadata=None)
+    assert (open_slide(tmp_path / "a.tif").shape, notices) == ((768, 768), [])
+
+
+@pytest.mark.parametrize("kept", [0, 2])
+def test_an_ome_tiff_without_its_other_files(tmp_path, tissue, kept):
+    planes = "".join(
+        f'<TiffData FirstC="{n}" PlaneCount="1"><UUID FileName="{n}.ome.tif">urn:uuid:{n}</UUID></TiffData>'
+        for n in range(3)
+    )
+    about = (
+        f'<OME UUID="urn:uuid:{kept}"><Image ID="Image:0"><Pixels DimensionOrder="XYCZT" Type="uint8" SizeX="768" '
+        f'SizeY="768" SizeC="3" SizeZ="1" SizeT="1">{planes}</Pixels></Image></OME>'
+    )
+    tifffile.imwrite(path := tmp_path / f"{kept}.ome.tif", tissue.image[..., kept], description=about, metadata=None)
+    with pytest.raises(InputError, match="keep all the files"):
+        open_slide(path)
+
+
 @pytest.mark.parametrize("kind", ["OME", "SVS", "ImageJ"])
 def test_the_sharpest_focal_plane_is_read(tmp_path, tissue, notices, kind):
     planes = np.stack([ndimage.gaussian_filter(tissue.image, (blur, blur, 0)) for blur in (2, 1, 0)])
@@ -141,6 +164,18 @@ def test_ome_zarr(tmp_path, tissue, version, inner):
     slide = open_slide(tmp_path / "a.ome.zarr")
     assert (slide.name, slide.spacing, slide.levels[1].shape) == ("a", (0.5, 0.25), (384, 384, 3))
     assert np.array_equal(slide.read(PART), tissue.image[PART.slices])
+
+
+def test_of_a_converted_zarr_the_largest_image_is_read(tmp_path, tissue):
+    root = zarr.open_group(tmp_path / "a.zarr", mode="w", zarr_format=2, attributes={"bioformats2raw.layout": 3})
+    axes = [{"name": axis, "unit": "micrometer"} for axis in "yx"]
+    for number, (side, mpp) in enumerate([(64, 16), (256, 0.5), (128, 1)]):
+        dataset = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [mpp, mpp]}]}
+        group = root.create_group(str(number), attributes={"multiscales": [{"axes": axes, "datasets": [dataset]}]})
+        group.create_array("0", data=tissue.image[:side, :side, 1].copy())
+    slide = open_slide(tmp_path / "a.zarr")
+    assert (slide.shape, slide.mpp) == ((256, 256), 0.5)
+    assert open_slide(tmp_path / "a.zarr#3").known_spacing is None
 
 
 def test_one_bad_tile_does_not_spoil_the_rest_for_openslide(tmp_path, tissue):

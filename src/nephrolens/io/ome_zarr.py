@@ -1,5 +1,6 @@
 """OME-Zarr folders, from version 0.1 to 0.5, and bioformats2raw's folders of them."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -27,8 +28,9 @@ def read_zarr(path: Path) -> Contents:
                 f"{path.name} is a Zarr folder with no OME image in it: export an OME-TIFF or an OME-Zarr."
             )
         groups = [one for one in groups if is_scene_name(_about(one)["multiscales"][0].get("name") or "")] or groups
-        stacks = [_stack(group, path) for group in groups]
-    return Contents(stacks, stacks[0])
+        stacks = [_stack(group, path, "bioformats2raw.layout" in _about(root)) for group in groups]
+        # Some scanners' first image is an overview that no name gives away.
+        return Contents(stacks, max(stacks, key=lambda one: math.prod(one.pyramid((0,) * len(one.axes))[0].shape)))
 
 
 def _about(group: Any) -> Any:
@@ -42,7 +44,7 @@ def _bits(group: Any, path: Path) -> int | None:
     return int(pixels.get("SignificantBits", 0)) or None
 
 
-def _stack(group: Any, path: Path) -> Stack:
+def _stack(group: Any, path: Path, is_converted: bool) -> Stack:
     about = _about(group)
     scales = about["multiscales"][0]
     arrays = [group[dataset["path"]] for dataset in scales["datasets"]]
@@ -56,7 +58,8 @@ def _stack(group: Any, path: Path) -> Stack:
             factors *= step.get("scale", 1)
 
     def spacings() -> Iterator[Spacing]:
-        return pixel_size.stated(factors[down], factors[across], axes[across].get("unit"), axes[down].get("unit"))
+        stated = pixel_size.stated(factors[down], factors[across], axes[across].get("unit"), axes[down].get("unit"))
+        return pixel_size.from_bio_formats(stated, path.name) if is_converted else stated
 
     def level(array: Any, position: tuple[int, ...]) -> Raster:
         def read_box(box: Box) -> np.ndarray:

@@ -51,6 +51,15 @@ def from_resolution(across: float, down: float, unit: object, down_unit: object 
         yield from stated(height / down, width / across)
 
 
+def from_bio_formats(statements: Iterable[Spacing], name: str) -> Iterator[Spacing]:
+    """The statements of a file that Bio-Formats wrote. It turns one pixel per no unit into 1 µm."""
+    for spacing in statements:
+        if spacing == (1, 1):
+            notify(f"{name} states exactly 1 µm per pixel, which Bio-Formats writes for no size, so it is not used.")
+            return
+        yield spacing
+
+
 def _is_for_display(size: float) -> bool:
     """Screens and printers have a round number of dots per inch, which converters carry into every format."""
     dpi = UM_PER_INCH / size

@@ -14,8 +14,9 @@ import tifffile
 from defusedxml import ElementTree
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
+from nephrolens._utils.progress import silently
 from nephrolens.core import lazy
-from nephrolens.core.errors import reading
+from nephrolens.core.errors import InputError, reading
 from nephrolens.core.lazy import Raster
 from nephrolens.core.slide import Spacing
 from nephrolens.io import pixel_size
@@ -69,7 +70,8 @@ class Tiff:
             return True
         if series.keyframe.is_reduced or any(_is_reduced(series.keyframe, other.keyframe) for other in others):
             return False
-        sizes = [next(self._spacings(one), None) for one in (series, largest)]
+        with silently():
+            sizes = [pixel_size.believed(self._spacings(one), self.path.name) for one in (series, largest)]
         return _area(series) >= MIN_SCENE_SHARE * _area(largest) or (sizes[0] is not None and sizes[0] == sizes[1])
 
     @cached_property
@@ -90,12 +92,17 @@ class Tiff:
         return [f"{color} {name}" for color, name in zip(colors, names, strict=True)] if is_rgb else names
 
     def _spacings(self, series: Any) -> Iterator[Spacing]:
+        is_converted = series.keyframe.software.startswith("OME Bio-Formats")
+        statements = self._statements(series)
+        return pixel_size.from_bio_formats(statements, self.path.name) if is_converted else statements
+
+    def _statements(self, series: Any) -> Iterator[Spacing]:
         page = series.keyframe
-        if found := re.search(r"(?:^|[|;\s])MPP\s*=\s*([\d.,]+(?:e-?\d+)?)", page.description, re.IGNORECASE):
-            yield from pixel_size.stated(None, found[1])
         if (ome := self._ome_pixels(series)) is not None:
             units = (ome.get(f"PhysicalSize{axis}Unit", "µm") for axis in "XY")
             yield from pixel_size.stated(ome.get("PhysicalSizeY"), ome.get("PhysicalSizeX"), *units)
+        if found := re.search(r"(?:^|[|;\s])MPP\s*=\s*([\d.,]+(?:e-?\d+)?)", page.description, re.IGNORECASE):
+            yield from pixel_size.stated(None, found[1])
         if olympus := self.file.sis_metadata:
             yield from pixel_size.stated(olympus.get("pixelsizey"), olympus.get("pixelsizex"), "m")
         if "XResolution" in page.tags:
@@ -130,7 +137,7 @@ class Tiff:
             copies = [one for one in rest if one.keyframe.is_tiled and one.axes == series.axes]
             is_alone = all(_is_reduced(one.keyframe, series.keyframe) for one in copies)
             levels = [level.pages for one in (series, *copies * is_alone) for level in one.levels]
-        return sorted(levels, key=lambda pages: -pages[0].keyframe.imagewidth)
+        return sorted(levels, key=lambda pages: -next(filter(None, pages)).keyframe.imagewidth)
 
     def _stack(self, series: Any) -> Stack:
         key, levels = series.keyframe, self._level_pages(series)
@@ -162,6 +169,8 @@ class Tiff:
     def _plane(self, pages: Sequence[Any], index: int) -> Raster:
         # ImageJ describes only the first plane of a large stack, and the others follow it.
         page, skipped = (pages[index], 0) if index < len(pages) else (pages[0], index)
+        if page is None:
+            raise InputError(f"{self.path.name} lacks some of its planes: keep all the files of an OME-TIFF together.")
         if (handle := page.parent.filehandle).closed:
             handle.open()
             weakref.finalize(self, handle.close)
