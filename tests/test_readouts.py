@@ -84,6 +84,16 @@ def test_the_lobes_in_a_glomerulus_are_one_tuft():
     assert ours.to_dict() == pytest.approx(expected | {"glomerular_volume_um3": 1.38 / 1.1 * 2000**1.5})
 
 
+@pytest.mark.parametrize(("small", "region"), [(None, "medulla"), ("touches_border", None), ("sclerosed", None)])
+def test_a_kidney_stays_human_in_any_region_and_beside_shrunken_glomeruli(small, region):
+    large = glomeruli(slide=["a"], region="cortex", morphology_area=28000.0)
+    shrunken = glomeruli(slide=["a"] * 9, region="cortex", **{small: True}) if small else None
+    tubules = glomeruli(slide="a", region=["cortex", "medulla"], morphology_area=314.0, morphology_major_axis=20.0)
+    table = pd.concat([large, shrunken, tubules.assign(**{"class": "tubule"})], ignore_index=True)
+    animals = animals_of(as_in_sheet(Dataset.of(table, region=region, for_readouts=True)))
+    assert animals.readouts["percent_atrophic_tubules"].item() == 100
+
+
 def test_the_list_of_read_outs_is_current():
     script = runpy.run_path(str(ROOT / "scripts" / "write_catalogue.py"))
     assert script["READOUT_PAGE"].read_text("utf-8") == script["readouts"]()

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from nephrolens.features.readouts.declaration import Readout
-from nephrolens.features.readouts.evidence import Evidence
+from nephrolens.features.readouts.evidence import Evidence, flags_in
 from nephrolens.segmentation.sclerosis import LEAST_HUMAN_UM
 
 DILATED_LUMEN_SHARE = 0.45  # the lumen is then four times as wide as the epithelium is high
@@ -45,13 +45,22 @@ def _percent(holds: pd.Series, known: pd.Series) -> pd.Series:
     return (100.0 * holds).where(known.notna())
 
 
+def _glomerular_width(evidence: Evidence) -> float:
+    """Of one cut near its middle, in any region or stain. Cut and sclerosed ones are smaller, so they can't lower it."""
+    table = evidence.table
+    areas = sound = evidence.areas.where(table.reindex(columns=["class"])["class"] == "glomerulus")
+    for name in ("touches_border", "sclerosed"):
+        sound = sound if (flags := flags_in(table, name)) is None else sound.mask(flags > 0)
+    return 2 * np.sqrt(np.fmax(areas.quantile(0.85), sound.quantile(0.85)) / np.pi)
+
+
 def _kind_of_kidney(evidence: Evidence) -> str | None:
     """One for the whole study: as stated, or else by the size of its glomeruli, or else of its tubules."""
     if stated := set(evidence.slides.get("species", pd.Series()).dropna().str.casefold()):
         kinds = {"human" if name == "human" else "rodent" for name in stated}
         return kinds.pop() if len(kinds) == 1 else None
-    if len(areas := evidence.areas.iloc[evidence.of_class("glomerulus").index].dropna()):
-        return "human" if 2 * np.sqrt(areas.quantile(0.85) / np.pi) >= LEAST_HUMAN_UM else "rodent"
+    if (width := _glomerular_width(evidence)) > 0:
+        return "human" if width >= LEAST_HUMAN_UM else "rodent"
     widths = _diameter(evidence)
     is_wide = widths is not None and widths.iloc[evidence.of_class("tubule").index].quantile(0.75) >= SOUND_UM["human"]
     return "human" if is_wide else "rodent"
