@@ -46,7 +46,7 @@ def _percent(holds: pd.Series, known: pd.Series) -> pd.Series:
 
 
 def _glomerular_width(evidence: Evidence) -> float:
-    """Of one cut near its middle, in any region or stain. Cut and sclerosed ones are smaller, so they can't lower it."""
+    """That of one cut near its middle, in any region or stain. Those at a border or sclerosed never lower it."""
     table = evidence.table
     areas = sound = evidence.areas.where(table.reindex(columns=["class"])["class"] == "glomerulus")
     for name in ("touches_border", "sclerosed"):
