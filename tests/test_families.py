@@ -6,6 +6,10 @@ from helpers import disc, pink
 from skimage import draw
 
 import nephrolens
+from nephrolens.core.slide import Slide
+from nephrolens.core.structures import Structures
+from nephrolens.features.family import Protocol
+from nephrolens.features.maps import FeatureMap
 from nephrolens.features.sets import catalogue
 from nephrolens.stains.model import StainModel
 
@@ -56,6 +60,18 @@ def test_a_waist_and_the_published_exponent():
     )
     predictors = row.filter(like="mrps_").to_numpy(float)[:5]
     assert row["mrps_exponent"] == pytest.approx(predictors @ [0.103, -2.254, -0.460, 1.350, 1.354])
+
+
+def test_the_map_of_the_shortest_chord_is_that_chord():
+    waisted = np.pad(np.ones((200, 200), bool), 50)
+    waisted[120:180, 50:130] = waisted[120:180, 170:250] = False
+    ring = disc(SHAPE, (150, 150), 100) & ~disc(SHAPE, (150, 150), 50)
+    objects = Structures.concat([Structures.from_labels(one, "glomerulus") for one in (waisted, ring)])
+    chords = FeatureMap(
+        Slide.from_arrays([pink(SHAPE)], 0.5), objects, Protocol(), None, {"mrps_min_internal_diameter": 1}
+    )
+    assert np.ptp(np.argwhere(chords.of_object(0)), axis=0) + 1 == pytest.approx([4, 40], abs=2)
+    assert not chords.of_object(1).any()
 
 
 def test_colour_shares():

@@ -28,9 +28,18 @@ def rim(mask: np.ndarray, width: int = 1) -> np.ndarray:
     return mask & (cv2.erode(mask.view(np.uint8), cross, iterations=width, borderValue=0) == 0)
 
 
+def _pen(shape: tuple[int, ...]) -> int:
+    return max(max(shape) // 80, 1)
+
+
+def line(shape: tuple[int, ...], ends: np.ndarray) -> np.ndarray:
+    """The mask of a line between two (column, row) points."""
+    return cv2.line(np.zeros(shape, np.uint8), *np.rint(ends).astype(int).tolist(), 1, _pen(shape) + 1).view(bool)
+
+
 def draw_shape(batch: Batch, names: Sequence[str], _tolerance: float) -> Iterator[np.ndarray]:
     """The contour for a perimeter, the indentations for solidity, the axis for a length, and else the whole object."""
-    mask, width = batch.mask, max(max(batch.mask.shape) // 80, 1)
+    mask, width = batch.mask, _pen(batch.mask.shape)
     points = cv2.findNonZero(mask.view(np.uint8)).reshape(-1, 2)
     hull = cv2.fillConvexPoly(np.zeros(mask.shape, np.uint8), cv2.convexHull(points), 1).view(bool)
     centred = points - points.mean(axis=0)
@@ -38,9 +47,7 @@ def draw_shape(batch: Batch, names: Sequence[str], _tolerance: float) -> Iterato
 
     def axis(which: int) -> np.ndarray:
         ends = points.mean(axis=0) + np.outer([-1, 1], directions[which]) * sum(mask.shape)
-        return hull & cv2.line(np.zeros(mask.shape, np.uint8), *np.rint(ends).astype(int).tolist(), 1, width + 1).view(
-            bool
-        )
+        return hull & line(mask.shape, ends)
 
     pictures: dict[str, Callable[[], np.ndarray]] = {
         "convex_perimeter": lambda: rim(hull, width),

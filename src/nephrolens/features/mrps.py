@@ -6,7 +6,7 @@ import numpy as np
 
 from nephrolens._utils.jit import kernel
 from nephrolens.core.contours import midpoint_rings
-from nephrolens.features.drawing import draw_nuclei, draw_shape
+from nephrolens.features.drawing import draw_nuclei, draw_shape, line
 from nephrolens.features.family import Batch, Family, Feature
 from nephrolens.features.morphology import contour_measures
 
@@ -26,8 +26,11 @@ CHORD_DIRECTIONS = 90
 def _shortest_chords(
     runs: np.ndarray, offsets: np.ndarray, centres: np.ndarray, height: float, width: float
 ) -> np.ndarray:
-    """Between the nearest crossings of the outline on either side of the centre, which must lie in the object."""
-    shortest = np.full(len(centres), np.nan)
+    """Between the nearest crossings of the outline on either side of the centre, which must lie in the object.
+
+    A row has the chord's length, the part of it ahead of the centre, and the sine and cosine of its direction.
+    """
+    shortest = np.full((len(centres), 4), np.nan)
     for k in range(len(centres)):
         own = runs[offsets[k] : offsets[k + 1]]
         points, starts = midpoint_rings(own)
@@ -49,8 +52,8 @@ def _shortest_chords(
                         at = along + (along_before - along) * side / (side - side_before)
                         crossings += at > 0
                         ahead, behind = (min(ahead, at), behind) if at > 0 else (ahead, min(behind, -at))
-            if crossings % 2 and not shortest[k] < ahead + behind:
-                shortest[k] = ahead + behind
+            if crossings % 2 and not shortest[k, 0] < ahead + behind:
+                shortest[k, 0], shortest[k, 1], shortest[k, 2], shortest[k, 3] = ahead + behind, ahead, sine, cosine
     return shortest
 
 
@@ -58,7 +61,7 @@ def _compute(batch: Batch) -> np.ndarray:
     objects = batch.objects
     _, perimeter, *_, least_width = contour_measures(objects, batch.spacing)
     shape_factor = np.minimum(4 * np.pi * objects.areas * batch.pixel_area / perimeter**2, 1)
-    chord = _shortest_chords(objects.runs, objects.offsets, objects.centroids, *batch.spacing)
+    chord = _shortest_chords(objects.runs, objects.offsets, objects.centroids, *batch.spacing)[:, 0]
     counts = (
         np.bincount(batch.nuclei_held[0], minlength=len(objects)) if batch.nuclei else np.full(len(objects), np.nan)
     )
@@ -68,13 +71,19 @@ def _compute(batch: Batch) -> np.ndarray:
     return np.column_stack([predictors, (predictors * PUBLISHED_WEIGHTS).sum(axis=1)])
 
 
+def _draw_chord(batch: Batch) -> np.ndarray:
+    objects = batch.objects
+    length, ahead, *direction = _shortest_chords(objects.runs, objects.offsets, objects.centroids, *batch.spacing)[0]
+    ends = objects.centroids[0] - batch.window[:2] + np.outer([ahead, ahead - length], direction) / batch.spacing
+    return batch.mask & (np.isfinite(length) and line(batch.mask.shape, ends[:, ::-1]))
+
+
 def _draw(batch: Batch, names: Sequence[str], tolerance: float) -> Iterator[np.ndarray]:
     for name, picture in zip(names, draw_shape(batch, names, tolerance), strict=True):
-        yield (
-            draw_nuclei(batch, np.ones(len(batch.nuclei_held[1])))
-            if name == "mrps_nuclei" and batch.nuclei
-            else picture
-        )
+        if name == "mrps_nuclei" and batch.nuclei:
+            yield draw_nuclei(batch, np.ones(len(batch.nuclei_held[1])))
+        else:
+            yield _draw_chord(batch) if name == "mrps_min_internal_diameter" else picture
 
 
 FAMILY = Family(
