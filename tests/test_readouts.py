@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, disc, simulated, write_tiff
+from scipy import ndimage
 from studies import glomeruli
 
 import nephrolens
@@ -82,6 +83,16 @@ def test_the_lobes_in_a_glomerulus_are_one_tuft():
     ours = readouts_of(lobes.assign(**{"class": "tuft"})).iloc[0]
     expected = {"tuft_area_um2": 2000, "cells_per_tuft": 20, "mesangial_index": 0.2}
     assert ours.to_dict() == pytest.approx(expected | {"glomerular_volume_um3": 1.38 / 1.1 * 2000**1.5})
+
+
+def test_positive_cells_are_per_tuft_and_not_per_lobe():
+    image, shape = restain(generate(7, 256, 0.3), "dab", 0.5).image, (256, 256)
+    capsules = disc(shape, (100, 100), 90) + 2 * disc(shape, (250, 220), 30)
+    tufts = disc(shape, (100, 100), 80) | disc(shape, (250, 220), 25)
+    tufts[[100, 240]] = False
+    lobes = ndimage.label(tufts)[0]
+    table = nephrolens.quantify(image, mpp=0.5, stain="dab", structures={"glomerulus": capsules, "tuft": lobes})
+    assert table.set_index("region").loc[["glomerulus", "tuft"], "glomeruli"].tolist() == [1, 1]
 
 
 @pytest.mark.parametrize(("small", "region"), [(None, "medulla"), ("touches_border", None), ("sclerosed", None)])

@@ -191,6 +191,16 @@ def _with_adventitia(arteries: Structures, mpp: float) -> Structures:
     return arteries.grown(np.clip(ADVENTITIA_RADII * np.sqrt(arteries.areas / np.pi) * mpp, *ADVENTITIA_UM), mpp)
 
 
+def _uncut(glomerular: Structures, left_out: Structures | None, areas: Sequence[Structures]) -> Structures:
+    """The whole glomeruli and tufts in all `areas`. The lobes of one tuft share a `unit`, and are cut together."""
+    own = glomerular.assign(unit=pd.Series(glomerular.parents()).fillna(pd.Series(-glomerular.labels)))
+    own = own.without(left_out, mark=True) if left_out else own
+    counts = np.logical_and.reduce([~own.touches_border, *(within(own, area) for area in areas)])
+    return own.take(
+        own.objects.assign(counts=counts).groupby(["class", "unit"])["counts"].transform("all").to_numpy(bool)
+    )
+
+
 def survey(
     slide: Slide,
     stain: StainModel,
@@ -206,11 +216,9 @@ def survey(
     for source in surveyor.sources:
         for name in (one for one in source.classes if one not in unlisted):
             members.setdefault(OUTLINED_TISSUE if name == TISSUE else name, []).append((source, source.is_class(name)))
-    whole = {}
-    for name in (one for one in GLOMERULAR if one in members):
-        own = Structures.concat([source.take(chosen) for source, chosen in members[name]])
-        own = own.without(surveyor.left_out, mark=True) if surveyor.left_out else own
-        whole[name] = own.take(np.logical_and.reduce([~own.touches_border, *(within(own, area) for area in areas)]))
+    glomerular = Structures.concat([one.of_class(*GLOMERULAR) for one in surveyor.sources or [structures]])
+    uncut = _uncut(glomerular.numbered(), surveyor.left_out, areas)
+    whole = {name: uncut.of_class(name) for name in GLOMERULAR if name in members}
 
     def tally(block: Box) -> dict[str, Tally]:
         seen, tallies = surveyor.field(block), {}
@@ -244,5 +252,5 @@ def survey(
     for tallies in map_tiles(tally, blocks, "Quantifying", workers):
         for name, own_tally in tallies.items():
             totals[name].add(own_tally)
-    counts = {name: len(own) for name, own in whole.items()}
+    counts = {name: own.objects["unit"].nunique() for name, own in whole.items()}
     return Survey(stain, surveyor.working.mpp, totals, counts, bool(surveyor.cuffs))
