@@ -12,6 +12,7 @@ from nephrolens.datasets.restained import GLASS, LOOKS, relit, restain
 from nephrolens.datasets.synthetic import generate
 from nephrolens.features import quantities
 from nephrolens.io.outlines import write_structures
+from nephrolens.stains.declaration import HEMATOXYLIN
 
 OTHERWISE = [{}, {"strength": 0.8, "lamp": 0.85}, {"strength": 1.2, "lamp": (1, 0.94, 0.82)}]
 
@@ -54,6 +55,17 @@ def test_grains_of_stained_cytoplasm_are_no_cells(field):
     plain, stained = (rows(one, "dab").loc["tissue"] for one in (image, brown))
     assert stained["cells"] == pytest.approx(plain["cells"], rel=0.12)
     assert stained["positive_cells"] > 0.15 * stained["cells"]
+
+
+def test_counts_do_not_follow_the_scanners_pixel_size(field):
+    image = restain(field, "dab", 0).image
+    grain = np.exp(3 * cv2.GaussianBlur(np.random.default_rng(0).normal(size=image.shape[:2]), (0, 0), 2))
+    image = (image * np.exp(-0.4 * ((image[..., 1] < 228) * grain)[..., None] * HEMATOXYLIN)).astype(np.uint8)
+    counts = []
+    for mpp in (0.46, 0.72):
+        scanned = cv2.resize(image, None, fx=0.5 / mpp, fy=0.5 / mpp, interpolation=cv2.INTER_CUBIC)
+        counts.append(nephrolens.quantify(scanned, mpp=mpp, stain="dab").loc[0, "cells"])
+    assert counts[0] == pytest.approx(counts[1], rel=0.04)
 
 
 def test_glass_and_large_lumina_are_no_tissue(field):

@@ -6,7 +6,7 @@ import numpy as np
 from nephrolens.core.blobs import roundness
 from nephrolens.stains.model import StainModel
 
-MPP, COARSEST_MPP = 1.4, 1.45
+MPP, COARSEST_MPP = 1.0, 1.45  # a nucleus spans so few pixels that any other grid would change the counts
 SIGMA_UM, APART_UM = 2.1, 3.2
 LEAST_ROUNDNESS = 0.075  # of the contrast of the slide's nuclei
 LEAST_MARKED = 0.04  # roundness, in DAB
@@ -22,30 +22,35 @@ def find_cells(rgb: np.ndarray, stain: StainModel, mpp: float) -> tuple[np.ndarr
 
     DAB may hide a nucleus, so a spot of it is a cell too, unless it is only the grain of a larger stained patch.
     """
-    if (size := max(int(MPP / mpp), 1)) > 1:
-        rgb = cv2.resize(rgb, None, fx=1 / size, fy=1 / size, interpolation=cv2.INTER_AREA)
-    mpp, own = mpp * size, stain.own
+    zoom = mpp / MPP
+    rgb = cv2.resize(rgb, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_LINEAR if zoom < 1 else cv2.INTER_CUBIC)
+    points, levels = _cells(rgb, stain)
+    return ((points + 0.5) / zoom).astype(int), levels
+
+
+def _cells(rgb: np.ndarray, stain: StainModel) -> tuple[np.ndarray, np.ndarray]:
+    own = stain.own
     nuclear, least = stain.amount(rgb, stain.deep_weights(own)), np.float32(LEAST_ROUNDNESS * own.contrast)
     if not stain.stain.marker.marks_cells:
-        points = _peaks(roundness(np.maximum(nuclear, 0), SIGMA_UM / mpp) / least, mpp)
-        return points * size + size // 2, np.zeros(len(points), np.uint8)
+        points = _peaks(roundness(np.maximum(nuclear, 0), SIGMA_UM / MPP) / least)
+        return points, np.zeros(len(points), np.uint8)
     first, second = (stain.amount(rgb, weights) for weights in own.unmixing(stain.stain).T)
-    score = roundness(np.maximum(nuclear - np.maximum(second - OPAQUE, 0), 0), SIGMA_UM / mpp) / least
+    score = roundness(np.maximum(nuclear - np.maximum(second - OPAQUE, 0), 0), SIGMA_UM / MPP) / least
     marker, both = cv2.GaussianBlur(stain.levels_and_roles(rgb)[0], (3, 3), 0), first + second
-    spots = roundness(both, SIGMA_UM / mpp)
-    marked = _peaks(spots / np.float32(max(LEAST_MARKED, float(least))), mpp)
+    spots = roundness(both, SIGMA_UM / MPP)
+    marked = _peaks(spots / np.float32(max(LEAST_MARKED, float(least))))
     amounts, shapes = marker[*marked.T], spots[*marked.T] / cv2.blur(both, (3, 3))[*marked.T].clip(0.01)
     marked = marked[(amounts > FAINTEST) & (shapes > ROUND)]
-    marked = marked[_stand_alone(marker, marked, mpp)]
+    marked = marked[_stand_alone(marker, marked)]
     score[*marked.T] = 1e3 + spots[*marked.T]  # above any spot of haematoxylin in the same nucleus
-    points = _peaks(score, mpp)
-    levels = np.maximum(marker[*points.T], np.sort(_ring(marker, points, RING_UM / mpp))[:, RAYS // 3])
-    return points * size + size // 2, levels
+    points = _peaks(score)
+    levels = np.maximum(marker[*points.T], np.sort(_ring(marker, points, RING_UM / MPP))[:, RAYS // 3])
+    return points, levels
 
 
-def _peaks(score: np.ndarray, mpp: float) -> np.ndarray:
+def _peaks(score: np.ndarray) -> np.ndarray:
     """Those above 1. Neighbours of exactly one height are one peak."""
-    side = 2 * round(APART_UM / mpp) + 1
+    side = 2 * round(APART_UM / MPP) + 1
     is_peak = (score >= cv2.dilate(score, np.ones((side, side), np.uint8))) & (score > 1)
     points = np.column_stack(np.divmod(np.flatnonzero(is_peak), score.shape[1]))
     padded, (rows, cols) = np.pad(is_peak, 1), points.T + 1
@@ -53,9 +58,9 @@ def _peaks(score: np.ndarray, mpp: float) -> np.ndarray:
     return points[~np.any(before, axis=0)]
 
 
-def _stand_alone(marker: np.ndarray, spots: np.ndarray, mpp: float) -> np.ndarray:
+def _stand_alone(marker: np.ndarray, spots: np.ndarray) -> np.ndarray:
     """Whether most rays from a spot fade to one pale ground. They do between crowded nuclei, but not in cytoplasm."""
-    palest = np.sort(np.min([_ring(marker, spots, radius / mpp) for radius in RAY_UM], axis=0))
+    palest = np.sort(np.min([_ring(marker, spots, radius / MPP) for radius in RAY_UM], axis=0))
     own, ground, lasting = marker[*spots.T], palest[:, RAYS // 4], palest[:, -RAYS // 4]
     return (ground < MOST_GROUND * own) & (lasting - ground < FADED * own)
 
