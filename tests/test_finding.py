@@ -45,6 +45,14 @@ def test_tissue_on_pale_dark_and_vignetted_glass(tissue, gamma, vignette):
     assert scores(found, inside.astype(int))["dice"] > 0.95
 
 
+def test_weakly_stained_tissue_is_told_from_noisy_glass(tissue):
+    inside, rng = disc((600, 600), (300, 280), 220), np.random.default_rng(0)
+    faint = np.where(inside, 240 * (tissue.image[:600, :600, 1] / 240) ** 0.16, 240) + rng.normal(0, 3, inside.shape)
+    found = find_tissue(Slide.from_arrays([np.dstack([faint] * 3).clip(0, 255).astype(np.uint8)], 1.0))
+    assert scores(found, inside.astype(int))["dice"] > 0.93
+    assert not find_tissue(Slide.from_arrays([np.dstack([rng.normal(100, 4, (300, 300))] * 3).astype(np.uint8)], 2.0))
+
+
 @pytest.mark.parametrize("method", ["learned", "gabor"])
 def test_blank_glass_gives_nothing_and_says_so(method, notices):
     assert not nephrolens.segment(GLASS, mpp=1, method=method, species="mouse")

@@ -22,6 +22,8 @@ from nephrolens.stains.calibrating import PINKEST_GLASS
 
 MPP = 4.0
 MIN_CONTRAST = 0.022  # standard deviation of log brightness over 12 µm
+FAINT, FAINT_SHARE = 0.5, 0.35  # of that contrast; and of the surroundings, which must have it
+WELL_LIT = 220  # in dimmer light, noise can be as strong as faint texture
 MIN_MAGENTA = 0.05  # green's shortfall against the lesser of red and blue, as a ratio
 BEYOND_GLASS = 0.03
 SPOTS_ALONG, SPOT_UM, DIMMEST_GLASS = 6, 40, 0.85
@@ -55,7 +57,12 @@ def _least_magenta(slide: Slide) -> float:
     return _magenta_of_slides[slide]
 
 
-def _tissue_mask(pixels: Any, filters: Any, coarse: Slide, least_magenta: float) -> Any:
+def _limits(slide: Slide) -> tuple[float, float]:
+    """The least magenta, and the least contrast of weakly stained tissue. Only averaging takes noise below that."""
+    return _least_magenta(slide), MIN_CONTRAST * min(max(slide.mpp / MPP, FAINT), 1)
+
+
+def _tissue_mask(pixels: Any, filters: Any, coarse: Slide, least_magenta: float, faintest: float) -> Any:
     """Which pixels are tissue, at about `MPP`: for NumPy with our `filters`, or for Dask with dask-image's."""
 
     def odd(um: float) -> tuple[int, ...]:
@@ -66,7 +73,11 @@ def _tissue_mask(pixels: Any, filters: Any, coarse: Slide, least_magenta: float)
     brightest, darkest = np.maximum(np.maximum(red, blue), green), np.minimum(np.minimum(red, blue), green)
     log_green = (np.log(np.maximum(green, 0) + 8) - 5).astype(float)  # so that both kinds of filter round alike
     mean, mean_square = (filters.uniform_filter(log_green**power, odd(12)) for power in (1, 2))
-    textured = filters.minimum_filter(mean_square - mean**2, odd(12)) > MIN_CONTRAST**2
+    variance = filters.minimum_filter(mean_square - mean**2, odd(12))
+    textured = variance > MIN_CONTRAST**2
+    # Faint texture fills weakly stained tissue, and is only a thin rim around the rest and around dust.
+    is_faint = (variance * np.minimum(green / WELL_LIT, 1) ** 2 > faintest**2) & ~textured
+    textured |= is_faint & (filters.uniform_filter(is_faint.astype(np.float32), odd(GAP_UM)) > FAINT_SHARE)
     coloured = (np.minimum(red, blue) - green > least_magenta * green + 2) | (
         brightest - darkest > MIN_SATURATION * brightest
     )
@@ -77,7 +88,7 @@ def _tissue_mask(pixels: Any, filters: Any, coarse: Slide, least_magenta: float)
     return mask
 
 
-def _in_chunks(coarse: Slide, least_magenta: float) -> np.ndarray:
+def _in_chunks(coarse: Slide, limits: tuple[float, float]) -> np.ndarray:
     import dask.array as da
     from dask_image import ndfilters
 
@@ -87,7 +98,7 @@ def _in_chunks(coarse: Slide, least_magenta: float) -> np.ndarray:
 
     level = coarse.levels[0]
     pixels = da.from_array(level, (CHUNK, CHUNK, 3)[: len(level.shape)], name=False, meta=np.empty(0, level.dtype))
-    return _tissue_mask(pixels, ndfilters, coarse, least_magenta).compute(
+    return _tissue_mask(pixels, ndfilters, coarse, *limits).compute(
         scheduler="threads", num_workers=default_workers(), callbacks=[(None, None, None, after_task, None)]
     )
 
@@ -101,7 +112,7 @@ def find_tissue(slide: Slide, box: Box | None = None) -> Structures:
         if Box.of(coarse.shape).area <= SMALL_PIXELS:
             _of_whole_slides[slide] = find_tissue(slide, Box.of(slide.shape))
         else:
-            _of_whole_slides[slide] = _outlined(slide, coarse, _in_chunks(coarse, _least_magenta(slide)), 0, 0)
+            _of_whole_slides[slide] = _outlined(slide, coarse, _in_chunks(coarse, _limits(slide)), 0, 0)
     return _of_whole_slides[slide]
 
 
@@ -112,8 +123,8 @@ def remember_tissue(slide: Slide, tissue: Structures) -> None:
 
 def tissue_in(slide: Slide, boxes: Sequence[Box], *, use_pyramid: bool) -> Structures:
     """The tissue in some boxes, and maybe a little besides. Only what lies near them is read."""
-    coarse, least_magenta = _coarse(slide, use_pyramid), _least_magenta(slide)
-    whole, reach = Box.of(coarse.shape), math.ceil((12 + GAP_UM + SPECK_UM + MPP) / coarse.mpp) + 2
+    coarse, limits = _coarse(slide, use_pyramid), _limits(slide)
+    whole, reach = Box.of(coarse.shape), math.ceil((12 + 1.5 * GAP_UM + SPECK_UM + MPP) / coarse.mpp) + 2
     parts: dict[Box, Box] = {}
     for box in (one.scaled(slide.step_from(coarse)) for one in boxes):
         for chunk in grid(coarse.shape, CHUNK, box):
@@ -121,7 +132,7 @@ def tissue_in(slide: Slide, boxes: Sequence[Box], *, use_pyramid: bool) -> Struc
 
     def mask_of(part: Box) -> np.ndarray:
         window = part.grown(reach).clipped(whole)
-        return _tissue_mask(coarse.read(window), core_filters, coarse, least_magenta)[part.within(window)]
+        return _tissue_mask(coarse.read(window), core_filters, coarse, *limits)[part.within(window)]
 
     around = reduce(Box.joined, parts.values()) if parts else Box(0, 0, 0, 0)
     mask, each = np.zeros(around.shape, np.uint8), list(parts.values())
