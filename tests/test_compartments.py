@@ -11,11 +11,12 @@ from nephrolens import InputError
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box
+from nephrolens.datasets.restained import relit
 from nephrolens.datasets.synthetic import generate
 from nephrolens.segmentation import finders
 from nephrolens.segmentation.interstitium import with_interstitium
 from nephrolens.segmentation.learned.arteries import whole_arteries
-from nephrolens.segmentation.learned.plausibility import check_sizes
+from nephrolens.segmentation.learned.plausibility import check_kidney, check_sizes, looks_of
 from nephrolens.segmentation.sclerosis import with_calls
 from nephrolens.segmentation.zones import find_zones
 from nephrolens.settings import Finding
@@ -118,6 +119,16 @@ def test_scar_is_interstitium_and_unoutlined_tubules_are_not(tissue):
     assert shares[1] < 0.1
 
 
+def test_fat_is_no_scar_under_a_dim_lamp(tissue):
+    field, labels = tissue.image[:400, :400], np.pad(tissue.labels["tubule"][:400, :400], ((0, 0), (0, 800)))
+    fat = np.where((np.indices((400, 400)) % 40 < 4).any(axis=0)[..., None], scar((400, 400)), np.uint8(240))
+    slide = Slide.from_arrays([relit(np.hstack([field, scar((400, 400)), fat]), 0.75)], 0.5)
+    tubules = Structures.from_labels(labels, "tubule").assign(found=1.0)
+    found = covered(with_interstitium(slide, tubules), "interstitium")
+    assert found[:, 600:800].mean() > 0.99
+    assert not found[:, 800:].any()
+
+
 @pytest.mark.parametrize(("diameter", "mpp"), [(70, 4.0), (190, 11.0)])
 def test_the_medulla_is_the_tissue_far_from_glomeruli(diameter, mpp):
     shape, rng = (1400, 1400), np.random.default_rng(0)
@@ -152,6 +163,18 @@ def test_a_gap_between_the_glomeruli_of_a_core_is_cortex_and_a_long_end_is_medul
     zones = find_zones(Slide.from_arrays([image], 10.0), Structures.from_labels(glomeruli, "glomerulus"))
     assert covered(zones, "cortex")[70:130, :880].all()
     assert covered(zones, "medulla")[70:130, 950:].all()
+
+
+def test_a_core_of_medulla_does_not_borrow_the_glomeruli_of_the_core_beside_it():
+    shape = (240, 1000)  # at 10 µm per pixel
+    image = np.full((*shape, 3), 240, np.uint8)
+    image[50:120] = image[150:220] = scar((70, 1000))
+    image[5:30, 400:460] = scar((25, 60))  # a crumb of the first core
+    glomeruli = sum(n * disc(shape, (85, col), 8.5) for n, col in enumerate(range(30, 1000, 60), 1))
+    zones = find_zones(Slide.from_arrays([image], 10.0), Structures.from_labels(glomeruli, "glomerulus"))
+    assert covered(zones, "cortex")[55:115].all()
+    assert covered(zones, "cortex")[10:25, 410:450].all()
+    assert covered(zones, "medulla")[155:215].all()
 
 
 def test_fat_and_its_arteries_are_in_no_zone():
@@ -189,6 +212,13 @@ def test_a_tenfold_wrong_pixel_size_stops_the_slide(tissue, mpp, cause):
     with pytest.raises(InputError, match=f"{cause}.*--skip-checks"):
         nephrolens.segment(tissue.image, mpp=mpp)
     nephrolens.segment(tissue.image[:200, :200], mpp=mpp, skip_checks=True)
+
+
+def test_kidney_under_a_warm_lamp_is_kidney(tissue):
+    eosin = 255 * (tissue.image[..., 1:2] / 255) ** np.array([0.2, 1.3, 0.5])
+    slide = Slide.from_arrays([relit((0.7 * tissue.image + 0.3 * eosin).astype(np.uint8), (1, 0.88, 0.68))], 0.5)
+    assert looks_of(slide)["kidney"].max() < 0.25
+    check_kidney(slide, None)
 
 
 def test_a_sharpened_scan_does_not_pass_at_ten_times_its_pixel_size(tissue):

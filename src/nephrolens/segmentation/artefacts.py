@@ -4,7 +4,6 @@ Each is judged against the slide's own sound tissue, on a grid of cells. Scars, 
 smooth too, and losing them would bias every result, so a doubtful patch is kept.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +19,7 @@ from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box, grid, map_tiles
 from nephrolens.segmentation.learned.stain import recognise_stain
 from nephrolens.segmentation.sampling import white_of_slide
+from nephrolens.segmentation.splitting import patches_of
 from nephrolens.segmentation.watershed_nuclei import disc
 from nephrolens.stains import PRESETS
 from nephrolens.stains.calibrating import densities, unit
@@ -100,15 +100,6 @@ def _degrees_from(density: np.ndarray, colors: np.ndarray) -> np.ndarray:
     return np.degrees(np.arccos((likeness / length).clip(-1, 1)))
 
 
-def _patches(mask: np.ndarray, margin: int = 0, least: int = 1) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
-    """Each connected patch of at least some cells: its box with a margin, and its mask there."""
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
-    for label in np.flatnonzero(stats[1:, 4] >= least) + 1:
-        left, top, width, height = stats[label, :4].tolist()
-        where = Box(top, left, top + height, left + width).grown(margin).clipped(Box.of(mask.shape)).slices
-        yield where, labels[where] == label
-
-
 def _blur(cells: _Cells, mpp: float) -> np.ndarray:
     """Where fine detail is lost and coarse detail is not, or both are and the colour is that of the tissue around."""
     fine, coarse = (cv2.blur(one, (3, 3)) for one in cells.detail)
@@ -117,7 +108,7 @@ def _blur(cells: _Cells, mpp: float) -> np.ndarray:
     is_soft = (ratio < SOFT * usual_ratio) & (fine < FAINT * usual_fine)
     is_lost = is_soft | (fine < FEATURELESS * usual_fine)
     found, least = np.zeros(is_lost.shape, bool), BLUR_UM * max(mpp / 1.4, 1)  # from afar, hyaline looks soft too
-    for where, patch in _patches(cells.opened(cells.closed(is_lost & cells.is_stained, 24), least), 6):
+    for where, patch in patches_of(cells.opened(cells.closed(is_lost & cells.is_stained, 24), least), 6):
         ring = cells.grown(patch, 5 * cells.side) & ~cells.grown(patch, cells.side)
         around, own = cells.density[where][ring & cells.is_stained[where]], cells.density[where][patch].mean(axis=0)
         if own.sum() < 0.3 * cells.typical.sum():  # a lumen, or shaded glass
@@ -190,7 +181,7 @@ def _folds(cells: _Cells) -> np.ndarray:
     depth, usual = cv2.blur(cells.depth, (3, 3)), _percentile(cv2.blur(cells.depth, (5, 5)), cells.is_sharp, 50)
     for least in (0.85 * FOLD_DEPTH, 1.1 * FOLD_DEPTH):  # the first may join a fold to its surroundings
         bands = cells.closed(cells.opened(depth > least * usual, FOLD_UM), 2 * FOLD_UM)  # lumina in it are pale
-        for where, patch in _patches(bands, 7, round(FOLD_LENGTH_UM * FOLD_UM / cells.side**2)):
+        for where, patch in patches_of(bands, 7, round(FOLD_LENGTH_UM * FOLD_UM / cells.side**2)):
             length = max(cv2.minAreaRect(np.argwhere(patch).astype(np.float32))[1])
             if length * cells.side < FOLD_LENGTH_UM or length**2 < FOLD_ELONGATION * patch.sum():
                 continue
@@ -217,7 +208,7 @@ def _bubbles(cells: _Cells) -> np.ndarray:
     is_rim = (grey > 0.3 + 1.3 * cells.typical.min()) & (grey > 0.2 * cells.depth)
     least = (CAPSULE_RADIUS_UM if _may_be_black(cells.stain) else BUBBLE_RADIUS_UM) / cells.side
     found = np.zeros(grey.shape, np.uint8)
-    for where, patch in _patches(cells.closed(is_rim, 2 * cells.side), least=round(4 * least)):
+    for where, patch in patches_of(cells.closed(is_rim, 2 * cells.side), least=round(4 * least)):
         points = np.argwhere(patch & is_rim[where]).astype(float)
         fit = np.linalg.lstsq(np.column_stack([2 * points, np.ones(len(points))]), (points**2).sum(axis=1))[0]
         offsets = points - fit[:2]

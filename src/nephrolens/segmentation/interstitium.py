@@ -1,6 +1,7 @@
 """Interstitium, which has no outlines of its own: it is the tissue between the other compartments, scar included."""
 
 from dataclasses import replace
+from threading import Lock
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box, grid, map_tiles
 from nephrolens.segmentation.learned.model import shipped
+from nephrolens.segmentation.sampling import white_of_slide
 from nephrolens.segmentation.splitting import without_holes
 from nephrolens.segmentation.tissue import find_tissue, tissue_in
 
@@ -23,8 +25,10 @@ MIN_AREA_UM2 = 25
 PALE = 0.9  # of the brightest green nearby
 MOSTLY = 0.5
 EMPTY_AS_FAT = 0.75
-DIMMEST_GLASS = 220
+BRIGHT_GLASS = 220
 CONTEXT = 24  # pixels
+
+_finding_white = Lock()  # one thread finds it for all
 
 
 def _squares_near(structures: Structures, chosen: np.ndarray, square: tuple[int, int], reach: int) -> np.ndarray:
@@ -36,13 +40,23 @@ def _squares_near(structures: Structures, chosen: np.ndarray, square: tuple[int,
     return near
 
 
+def _is_fat(slide: Slide, green: np.ndarray, free: np.ndarray) -> bool:
+    """Whether the `free` pixels are mostly as bright as the brightest, and those are as bright as glass."""
+    usual = np.percentile(green[free], 100 * (1 - EMPTY_AS_FAT))
+    if usual <= PALE * np.percentile(green[::4, ::4], 99):
+        return False
+    if usual > PALE * BRIGHT_GLASS:  # spares a look at the whole slide
+        return True
+    with _finding_white:
+        return bool(usual > PALE * white_of_slide(slide)[1])
+
+
 def _is_scar(slide: Slide, square: Box, free: np.ndarray, may_hide_tubules: bool) -> bool:
     """Whether the `free` pixels of a square far from any tubule are neither fat nor tubules left unoutlined."""
     if slide.is_gray or not free.any():
         return False
     green = slide.read(square)[..., 1]
-    brightest = max(np.percentile(green[::4, ::4], 99), DIMMEST_GLASS)
-    if np.mean(green[free] > PALE * brightest) > EMPTY_AS_FAT:
+    if _is_fat(slide, green, free):
         return False
     if not may_hide_tubules:
         return True

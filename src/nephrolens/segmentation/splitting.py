@@ -1,6 +1,6 @@
 """From a mask to separate objects: filling holes, and the watershed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from nephrolens._utils.jit import kernel
 from nephrolens.core import run_length as rle
+from nephrolens.core.tiling import Box
 
 
 def fill_holes(mask: np.ndarray, max_pixels: float) -> None:
@@ -24,6 +25,15 @@ def without_holes(mask: np.ndarray) -> np.ndarray:
     framed = np.pad(mask.astype(np.uint8), 1)
     cv2.floodFill(framed, None, (0, 0), 2)
     return framed[1:-1, 1:-1] != 2
+
+
+def patches_of(mask: np.ndarray, margin: int = 0, least: int = 1) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
+    """Each connected patch of at least some pixels: its box with a margin, and its mask there."""
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
+    for label in np.flatnonzero(stats[1:, 4] >= least) + 1:
+        left, top, width, height = stats[label, :4].tolist()
+        where = Box(top, left, top + height, left + width).grown(margin).clipped(Box.of(mask.shape)).slices
+        yield where, labels[where] == label
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from nephrolens.core.filters import uniform_filter
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box
-from nephrolens.segmentation.splitting import without_holes
+from nephrolens.segmentation.splitting import patches_of, without_holes
 from nephrolens.segmentation.tissue import find_tissue
 from nephrolens.settings.choices import GLOMERULUS_DIAMETER_UM
 
@@ -69,6 +69,20 @@ def _cortical(glomeruli: Structures, gap: float) -> Structures:
     )
 
 
+def _far_from(seeds: np.ndarray, kidney: np.ndarray, diameter: float) -> np.ndarray:
+    is_deep = kidney & (_distance_to(seeds) > WIDEST_GAP * diameter)
+    return kidney & (_distance_to(is_deep) < (WIDEST_GAP - MARGIN) * diameter)
+
+
+def _medulla(kidney: np.ndarray, seeds: np.ndarray, diameter: float, glomeruli: int) -> np.ndarray:
+    """A piece that is too large to lack glomeruli by chance goes by its own, and not by those of the core beside it."""
+    medulla = _far_from(seeds, kidney, diameter)
+    least = MISSING_BY_CHANCE * np.count_nonzero(kidney & ~medulla) / glomeruli
+    for where, piece in patches_of(kidney, least=round(least)):
+        medulla[where] |= _far_from(seeds[where] & piece, piece, diameter)
+    return medulla & ~_chance_gaps(_pieces_with(kidney & ~medulla, seeds), medulla, glomeruli)
+
+
 def _chance_gaps(cortex: np.ndarray, medulla: np.ndarray, glomeruli: int) -> np.ndarray:
     """The pieces of medulla that lie between two of cortex, and are small enough to lack glomeruli by chance.
 
@@ -108,9 +122,7 @@ def find_zones(slide: Slide, structures: Structures) -> Structures:
         seeds, diameter = drawn(_cortical(glomeruli, WIDEST_GAP * diameter), "glomerulus"), diameter / step
         scarred = seeds | (dense & _spanned(seeds, dense, WIDEST_GAP / 2 * diameter, diameter))
         kidney = tissue & without_holes(kidney | _pieces_with(scarred, filled))
-        is_deep = kidney & (_distance_to(seeds) > WIDEST_GAP * diameter) & (max(grid.shape) * mpp >= LEAST_MEDULLA_UM)
-        medulla = kidney & (_distance_to(is_deep) < (WIDEST_GAP - MARGIN) * diameter)
-        medulla &= ~_chance_gaps(_pieces_with(kidney & ~medulla, seeds), medulla, len(glomeruli))
+        medulla = _medulla(kidney, seeds, diameter, len(glomeruli)) & (max(grid.shape) * mpp >= LEAST_MEDULLA_UM)
     elif kidney.sum() * mpp**2 >= LEAST_MEDULLA_UM**2 and has_tubules:
         notify(f"{slide.name} has no glomerulus, so all of it is taken for medulla: if it isn't, draw the cortex.")
         medulla = kidney

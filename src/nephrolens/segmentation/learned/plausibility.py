@@ -1,5 +1,6 @@
 """Noticing nonsense: tissue that is no kidney, or that isn't the size that its pixel size says."""
 
+import cv2
 import numpy as np
 import pandas as pd
 
@@ -8,6 +9,7 @@ from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box
 from nephrolens.segmentation.learned.model import shipped
+from nephrolens.segmentation.sampling import white_of_slide
 from nephrolens.segmentation.tissue import find_tissue
 from nephrolens.settings.choices import GLOMERULUS_DIAMETER_UM
 
@@ -20,6 +22,7 @@ LEAST_SIDE_UM, ONE_PATCH_UM, SURE = 40, 256, 0.97
 FINEST_SCAN_MPP, TELLING_SIDE_UM = 0.15, 100
 LEAST_FOR_A_SIZE = 5
 SIZE_TOLERANCE = 2.2
+AS_LIT = np.ones(3)
 CAUSES = {
     "enlarged": "its cells are far too large, so the true pixel size is probably smaller: check it (--mpp)",
     "shrunken": "its structures are far too small, so the true pixel size is probably larger: check it (--mpp)",
@@ -28,8 +31,8 @@ CAUSES = {
 GO_ON = "If all is right, go on with --skip-checks."
 
 
-def looks_of(slide: Slide, area: Structures | None = None) -> pd.DataFrame:
-    """The chance of each of `LOOKS` in patches all over the tissue. Glass has none."""
+def looks_of(slide: Slide, area: Structures | None = None, gains: np.ndarray = AS_LIT) -> pd.DataFrame:
+    """The chance of each of `LOOKS` in patches all over the tissue, with `gains` on its colours. Glass has none."""
     model, tissue = shipped("tissue"), find_tissue(slide, area.bounds() if area else None)
     working = slide.resampled(model.description.mpp, use_pyramid=True)
     step, whole = working.step_from(slide), Box.of(working.shape)
@@ -39,18 +42,18 @@ def looks_of(slide: Slide, area: Structures | None = None) -> pd.DataFrame:
         corner = np.clip(np.rint(point) - PATCH // 2, 0, np.maximum(np.array(whole.shape) - PATCH, 0)).astype(int)
         box = Box(*corner.tolist(), *(corner + PATCH).tolist()).clipped(whole)
         if (inside := coarse.cover(box)).mean() > 0.25:
-            logits = model.logits(working.read(box))[:, inside].mean(axis=1)
+            logits = model.logits(cv2.transform(working.read(box), np.diag(gains)))[:, inside].mean(axis=1)
             each.append(np.exp(logits - np.logaddexp.reduce(logits)))
     return pd.DataFrame(each, columns=list(LOOKS))
 
 
-def _is_kidney_at_a_tenth(slide: Slide, area: Structures | None) -> bool:
+def _is_kidney_at_a_tenth(slide: Slide, area: Structures | None, gains: np.ndarray) -> bool:
     """Enlarged tubules can pass for glomeruli, but a kidney at its true size doesn't also fit a tenth of that."""
     finer = slide.with_pixel_size((slide.spacing[0] / 10, slide.spacing[1] / 10))
     side = min(area.bounds().shape if area else slide.shape) * finer.mpp
     if finer.mpp < FINEST_SCAN_MPP or side < TELLING_SIDE_UM:
         return False
-    return bool(looks_of(finer, area)["kidney"].mean() > MOST_MISJUDGED)
+    return bool(looks_of(finer, area, gains)["kidney"].mean() > MOST_MISJUDGED)
 
 
 def check_kidney(slide: Slide, area: Structures | None) -> None:
@@ -61,19 +64,25 @@ def check_kidney(slide: Slide, area: Structures | None) -> None:
             f"At {size}, {slide.name} is {side:.2g} µm across, less than one glomerulus: "
             f"check the pixel size (--mpp). {GO_ON}"
         )
-    if (patches := looks_of(slide, area)).empty:
-        return
-    if side < ONE_PATCH_UM and patches["shrunken"].mean() < SURE:  # one small field of scar can look shrunken
+    cause = _cause_of_doubt(slide, area, AS_LIT)
+    if cause == "foreign":  # so does kidney under a warm lamp
+        white = white_of_slide(slide)
+        cause = _cause_of_doubt(slide, area, white.max() / white)
+    if cause:
+        raise InputError(f"At {size}, {slide.name} doesn't look like kidney: {CAUSES[cause]}. {GO_ON}")
+
+
+def _cause_of_doubt(slide: Slide, area: Structures | None, gains: np.ndarray) -> str | None:
+    if (patches := looks_of(slide, area, gains)).empty:
+        return None
+    is_small = max(slide.shape) * slide.mpp < ONE_PATCH_UM
+    if is_small and patches["shrunken"].mean() < SURE:  # one small field of scar can look shrunken
         patches = patches.assign(kidney=patches["kidney"] + patches["shrunken"], shrunken=0.0)
     looks = patches.mean()
     is_misjudged = max(looks["enlarged"] * (slide.mpp < BLURRED_MPP), looks["shrunken"]) > MOST_MISJUDGED
     if is_misjudged or patches["kidney"].nlargest(int(np.ceil(BEST_SHARE * len(patches)))).mean() < LEAST_KIDNEY:
-        cause = max(CAUSES, key=looks.__getitem__)
-    elif _is_kidney_at_a_tenth(slide, area):
-        cause = "enlarged"
-    else:
-        return
-    raise InputError(f"At {size}, {slide.name} doesn't look like kidney: {CAUSES[cause]}. {GO_ON}")
+        return max(CAUSES, key=looks.__getitem__)
+    return "enlarged" if _is_kidney_at_a_tenth(slide, area, gains) else None
 
 
 def diameters_um(slide: Slide, glomeruli: Structures) -> np.ndarray:
