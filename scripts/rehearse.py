@@ -46,6 +46,16 @@ def finding(nephrolens, folder):
     nephrolens.quantify(**given(structures=tissue().structures, skip_checks=True))
 
 
+def convolution(nephrolens, folder):
+    """Only some processors come to it by themselves."""
+    import numpy as np
+
+    from nephrolens.segmentation.learned.winograd import Convolution
+
+    weights, bias, gain = np.zeros((16, 16, 3, 3), "int8"), np.zeros(16, "int32"), np.ones(16, "float32")
+    Convolution(weights, bias, gain, 0)(np.zeros((1, 4, 4, 16), "uint8"))
+
+
 def other_features(nephrolens, folder):
     nephrolens.measure(**given(labels=tissue().structures, features="morphology,color,nuclei,histolens,mrps"))
 
@@ -95,7 +105,7 @@ def rehearse(job, target):
 def main(target):
     os.environ["NUMBA_CACHE_DIR"] = str(target)
     with ProcessPoolExecutor(min(os.process_cpu_count() or 1, MAX_PROCESSES)) as pool:
-        jobs = (radiomics, finding, other_features, gabor, masks, analyses)
+        jobs = (radiomics, finding, convolution, other_features, gabor, masks, analyses)
         for done in [pool.submit(rehearse, job, target) for job in jobs]:
             done.result()
 

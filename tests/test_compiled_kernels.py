@@ -13,8 +13,14 @@ from numba.core.registry import cpu_target
 
 from nephrolens._utils import kernel_cache
 from nephrolens._utils.jit import kernel
+from nephrolens._utils.lanes import INT, unrolled
 
 SOURCE = "def outer(x):\n    return other.inner(x) + 1"
+UNROLLED = """
+helper = lambda x: {}
+inner = unrolled(lambda place: place.store(helper(place.load(INT, 4))))
+outer = lambda values: inner(((values, 0),))
+"""
 
 
 @pytest.fixture
@@ -39,6 +45,16 @@ def test_a_changed_callee_or_constant_is_compiled_again(folder):
     assert started(factor=5) == (16, 1)
     assert started(inner="x + FACTOR") == (6, 1)
     assert [started("FACTOR[x]", np.arange(2000) * n)[0] for n in (1, 2)] == [4, 7]
+
+
+def test_a_changed_helper_of_an_unrolled_function_is_compiled_again(folder):
+    def stored(helper):
+        names = {"__name__": "nephrolens.made_up", "unrolled": unrolled, "INT": INT}
+        exec(UNROLLED.format(helper), names)
+        kernel(names["outer"])(values := np.full(4, 3, np.int32))
+        return values.tolist()
+
+    assert [stored("x * 2"), stored("x + 2")] == [[6] * 4, [5] * 4]
 
 
 def test_shipped_kernels_are_used_and_damaged_ones_are_not(folder, monkeypatch):

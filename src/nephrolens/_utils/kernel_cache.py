@@ -5,6 +5,7 @@ the whole compiler to read one kernel.
 """
 
 import hashlib
+import inspect
 import pickle
 import sysconfig
 import uuid
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import llvmlite
@@ -77,7 +78,7 @@ def _fingerprint(function: Callable[..., Any]) -> str:
         (code.co_code, code.co_names, [one for one in code.co_consts if not isinstance(one, CodeType)])
         for code in codes
     ]
-    values = [_described(one) for one in named if getattr(one, "py_func", None) is not function]
+    values = [_described(one, package) for one in named if getattr(one, "py_func", None) is not function]
     return hashlib.sha256(repr((function.__module__, function.__qualname__, bodies, values)).encode()).hexdigest()
 
 
@@ -88,13 +89,15 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _described(value: Any) -> object:
+def _described(value: Any, package: str) -> object:
     if hasattr(value, "py_func"):
         return _fingerprint(value.py_func)
     if hasattr(value, "_defn"):  # an intrinsic
         return _fingerprint(value._defn)
+    if isinstance(value, FunctionType | type) and value.__module__.partition(".")[0] == package:
+        return inspect.getsource(value) if isinstance(value, type) else _fingerprint(value)  # an intrinsic's helpers
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, tuple):
-        return type(value).__name__, [_described(one) for one in value]
+        return type(value).__name__, [_described(one, package) for one in value]
     return getattr(value, "__name__", value)

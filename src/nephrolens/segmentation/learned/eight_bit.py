@@ -6,20 +6,18 @@ it was trained on. ONNX Runtime's own quantiser works through temporary files, a
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import cv2
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from nephrolens.segmentation.learned.byte_graph import ByteGraph, Grid, run
 from nephrolens.segmentation.learned.description import Description
-from nephrolens.segmentation.learned.runtime import session_of, shrinking
+from nephrolens.segmentation.learned.runtime import session_of
 
 RANGES_KEY = "nephrolens.ranges"
 SIDE = 256
-MAX_WEIGHT = 63  # seven bits can't overflow on any processor
-LEAST_WEIGHT = 2e-6  # for each step of a map: the bias of a dead channel must still fit in 32 bits
 MAX_LOG_ODDS = 12.0
 MAKE_MAPS = ("Conv", "BatchNormalization", "Add", "Relu")
 MOVE_MAPS = ("MaxPool", "Resize")
@@ -73,11 +71,16 @@ def calibrated(network: bytes, images: Iterable[np.ndarray]) -> bytes:
 
 
 def _folded(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, np.ndarray | None, np.ndarray | None]]:
-    """The nodes, with the float kernel and bias of each convolution, which have taken in its batch norm."""
+    """The nodes, with the float kernel and bias of each convolution, which have taken in its batch norm.
+
+    A rectifier needs no node either: its map has no bytes for what is below zero.
+    """
     weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     weights |= {node.output[0]: weights[node.input[0]] for node in graph.node if node.op_type == "Cast"}
     norms = {node.input[0]: node for node in graph.node if node.op_type == "BatchNormalization"}
+    rectified = {node.input[0]: node.output[0] for node in graph.node if node.op_type == "Relu"}
     for node in graph.node:
+        kernel = bias = None
         if node.op_type == "Conv":
             kernel = weights[node.input[1]].astype(np.float32)
             bias = weights.get([*node.input, ""][2], np.zeros(len(kernel), np.float32))
@@ -86,69 +89,9 @@ def _folded(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, np.ndarray
                 gain = scale / np.sqrt(variance + helper.get_node_attr_value(norm, "epsilon"))
                 kernel, bias = kernel * gain[:, None, None, None], shift + gain * (bias - mean)
                 node.output[0] = norm.output[0]
+        if node.op_type not in ("Cast", "Constant", "BatchNormalization", "Relu"):
+            node.output[0] = rectified.get(node.output[0], node.output[0])
             yield node, kernel, bias
-        elif node.op_type not in ("Cast", "BatchNormalization"):
-            yield node, None, None
-
-
-class _Graph:
-    """Nodes in the making, whose maps and weights are rounded. The runtime fuses the roundings away."""
-
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[onnx.TensorProto] = []
-        self.grids: dict[str, tuple[float, int]] = {}  # each map's step, and the byte that means zero
-
-    def add(self, kind: str, result: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
-        names = []
-        for one in inputs:
-            if not isinstance(one, str):
-                self.constants.append(numpy_helper.from_array(one, f"constant{len(self.constants)}"))
-            names.append(one if isinstance(one, str) else self.constants[-1].name)
-        self.nodes.append(helper.make_node(kind, names, [result], **attributes))
-        return result
-
-    def convert(self, kind: str, result: str, source: str, name: str) -> str:
-        """To or from the bytes of the map `name`."""
-        step, zero = self.grids[name]
-        return self.add(kind, result, source, np.array(step, np.float32), np.array(zero, np.uint8))
-
-    def doubled(self, result: str, source: str, channels: int) -> str:
-        """A map of bytes with each pixel four times. Copies of whole pixels and rows are quicker than `Resize`."""
-
-        def then(kind: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
-            return self.add(kind, f"{result}.{len(self.nodes)}", *inputs, **attributes)
-
-        pixels = then("Transpose", source, perm=[0, 2, 3, 1])
-        wide = then("Reshape", then("Concat", pixels, pixels, axis=3), np.array([0, 0, -1, channels]))
-        rows = then("Unsqueeze", then("Squeeze", wide, np.array([0])), np.array([1]))
-        whole = then("Reshape", then("Concat", rows, rows, axis=1), np.array([1, -1, 0, 0]))
-        return self.add("Transpose", result, whole, perm=[0, 3, 1, 2])
-
-    def rounded(self, node: onnx.NodeProto, low: float, high: float) -> None:
-        """Round the result of a node, which lies in a range."""
-        name, low, high = node.output[0], min(low, 0), max(high, 1e-3)
-        self.grids[name], node.output[0] = ((high - low) / 255, round(-255 * low / (high - low))), f"{name}.exact"
-        self.convert("DequantizeLinear", name, self.convert("QuantizeLinear", f"{name}.8", node.output[0], name), name)
-
-    def weights(self, source: str, kernel: np.ndarray, bias: np.ndarray, centre: np.ndarray) -> list[str]:
-        """Those of a convolution of the map `source`, less its `centre`."""
-        source_step = self.grids[source][0]
-        step = np.abs(kernel).max(axis=(1, 2, 3)).clip(LEAST_WEIGHT / source_step).astype(np.float32) / MAX_WEIGHT
-        whole, bias_step = np.rint(kernel.T / step).T.astype(np.int8), step * source_step
-        bias = np.rint(bias / bias_step - whole.sum(axis=(2, 3)) @ centre).astype(np.int32)
-        return [
-            self.add("DequantizeLinear", f"weights{len(self.nodes)}", one, own, np.zeros(len(own), one.dtype), axis=0)
-            for one, own in ((whole, step), (bias, bias_step))
-        ]
-
-    def network(self, original: onnx.ModelProto, entry: onnx.ValueInfoProto, result: str) -> bytes:
-        used = {result, *(name for node in self.nodes for name in node.input)}
-        nodes = [node for node in self.nodes if node.output[0] in used]
-        constants = [tensor for tensor in (*self.constants, *original.graph.initializer) if tensor.name in used]
-        graph = helper.make_graph(nodes, "eight_bit", [entry], [helper.make_empty_tensor_value_info(result)], constants)
-        model = helper.make_model(graph, opset_imports=original.opset_import, ir_version=original.ir_version)
-        return model.SerializeToString()
 
 
 class EightBit:
@@ -166,42 +109,37 @@ class EightBit:
         mean: Sequence[float] = Description.mean,
         std: Sequence[float] = Description.std,
     ) -> None:
-        model, graph = onnx.load_from_string(network), _Graph()
+        model = onnx.load_from_string(network)
         stored = {entry.key: entry.value for entry in model.metadata_props}.get(RANGES_KEY)
         ranges: Ranges = json.loads(stored) if stored else _ranges(model, _generated_tissue())
-        entry, result = model.graph.input[0].name, model.graph.output[0].name
+        entry, result, graph = model.graph.input[0].name, model.graph.output[0].name, ByteGraph(model)
         cells = next((node.input[0] for node in model.graph.node if node.op_type == "DepthToSpace"), None)
-        graph.grids[entry], self._mean, widths = (1, 0), tuple(mean), dict[str, int]()
-        graph.convert("DequantizeLinear", entry, graph.add("Transpose", "planes", "strips", perm=[0, 3, 1, 2]), entry)
+        graph.grids = {name: Grid.spanning(*span) for name, span in ranges.items()} | {entry: Grid(1, 0)}
         for node, kernel, bias in _folded(model.graph):
-            if node.op_type == "DepthToSpace":
-                continue
-            name = node.output[0]
+            source, name = node.input[0], node.output[0]
             if node.op_type in MOVE_MAPS:
-                ranges[name] = ranges[node.input[0]]
-            if node.op_type == "Resize" and helper.get_node_attr_value(node, "mode") == b"nearest":
-                graph.grids[name] = graph.grids[node.input[0]]
-                doubled = graph.doubled(f"{name}.8", f"{node.input[0]}.8", widths[node.input[0]])
-                graph.convert("DequantizeLinear", name, doubled, name)
-                continue
+                graph.grids[name] = graph.grids[source]
             if kernel is not None and bias is not None:
-                centre, widths[name] = np.zeros(kernel.shape[1]), len(kernel)
-                if node.input[0] == entry:
+                centre = np.zeros(kernel.shape[1])
+                if source == entry:
                     kernel = self._down_the_rows(node, kernel / np.array(std, np.float32)[:, None, None])
-                    centre = np.resize(mean, kernel.shape[1])
+                    centre, graph.widths[entry] = np.resize(mean, self._strip), self._strip
                 if name == cells:  # the fast convolutions give 16 channels at a time
                     self._outputs, spare = len(kernel) // 4, (0, -len(kernel) % 16)
                     kernel, bias = np.pad(kernel, [spare, (0, 0), (0, 0), (0, 0)]), np.pad(bias, spare)
-                node.input[1:] = graph.weights(node.input[0], kernel, bias, centre)
-            graph.nodes.append(node)
-            if name in ranges:
-                graph.rounded(node, *ranges[name])
+                graph.convolve(node, kernel, bias, centre)
+                continue
+            graph.widths[name] = graph.widths[source]
+            if node.op_type == "Resize" and helper.get_node_attr_value(node, "mode") == b"nearest":
+                graph.double(source, name)
+            elif node.op_type != "DepthToSpace":
+                graph.apply(node)
         self._values = None
         if cells:
-            result = graph.add("Transpose", "cells", f"{cells}.8", perm=[0, 2, 3, 1])
-            self._values = (np.arange(256, dtype=np.float32) - graph.grids[cells][1]) * graph.grids[cells][0]
-        strips = helper.make_tensor_value_info("strips", onnx.TensorProto.UINT8, [1, None, None, self._strip])
-        self._session = session_of(graph.network(model, strips, result), threads)
+            self._values = (np.arange(256, dtype=np.float32) - graph.grids[cells].zero) * graph.grids[cells].step
+        result = cells or (graph.values_of(result) if result in graph.grids else result)
+        self._entry, self._mean, self._threads = entry, tuple(mean), threads
+        self._steps = list(graph.steps(result, threads))
 
     def _down_the_rows(self, node: onnx.NodeProto, kernel: np.ndarray) -> np.ndarray:
         self._reach, self._stride = kernel.shape[2] // 2, helper.get_node_attr_value(node, "strides")[0]
@@ -217,13 +155,16 @@ class EightBit:
         shape, strides = (len(framed), -(-rgb.shape[1] // self._stride)), (framed.strides[0], 3 * self._stride)
         return np.ndarray(shape, f"V{self._strip}", framed, strides=strides).copy()[..., None].view(np.uint8)
 
+    def _run(self, rgb: np.ndarray, then_shrink: bool = False) -> np.ndarray:
+        return run(self._steps, {self._entry: self._strips(rgb)[None]}, self._threads, then_shrink)[0]
+
     def release(self) -> None:
         """Give back the memory that the runtime keeps from its largest image."""
-        self._session.run(None, {"strips": self._strips(np.zeros((32, 32, 3), np.uint8))[None]}, shrinking())
+        self._run(np.zeros((32, 32, 3), np.uint8), then_shrink=True)
 
     def __call__(self, rgb: np.ndarray, chosen: Sequence[int] | None = None) -> np.ndarray:
         """The outputs for one image of bytes, or the `chosen` ones, channels first."""
-        result = self._session.run(None, {"strips": self._strips(rgb)[None]})[0][0]
+        result = self._run(rgb)
         if self._values is None:
             return result if chosen is None else result[list(chosen)]
         pairs = result.view(np.uint16).reshape(*result.shape[:2], -1, 2).transpose(2, 0, 3, 1)
