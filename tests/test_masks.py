@@ -193,3 +193,10 @@ def test_outlines_that_miss_the_tissue_are_refused(read):
         read("a.png", wrong, slide)
     cysts = Slide.from_arrays([np.where(MASK[..., None], np.uint8(240), pink(SHAPE))])
     assert len(read("a.png", LABELS, cysts)) == 3
+
+
+def test_a_capsule_takes_in_its_tuft_and_a_bare_tuft_gets_none(read):
+    classes = np.uint8(2 * DISCS[0] + disc(SHAPE, (50, 60), 20) + 3 * DISCS[1])
+    found = read("a.png", classes, class_map="2=glomerulus,3=tuft")
+    assert found.of_class("glomerulus").areas.tolist() == [AREA]
+    assert found.parents()[found.is_class("tuft")].fillna(0).tolist() == [1, 0]

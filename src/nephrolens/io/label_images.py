@@ -11,7 +11,7 @@ import tifffile
 from nephrolens._utils.progress import notify
 from nephrolens.core import lazy
 from nephrolens.core import run_length as rle
-from nephrolens.core.classes import ClassMap
+from nephrolens.core.classes import PARENT_CLASS, ClassMap
 from nephrolens.core.errors import InputError, reading
 from nephrolens.core.lazy import LazyImage, Raster
 from nephrolens.core.slide import Spacing
@@ -140,26 +140,32 @@ def from_instances(mask: Mask, class_name: str, *, trusted: bool = False) -> Str
 
 
 def from_class_map(mask: Mask, class_map: ClassMap) -> Structures:
-    """An object for each connected region of each class."""
+    """An object for each connected region of each class. A glomerulus takes in its tuft, and an artery its lumen."""
     shape = mask.labels.shape[0], mask.labels.shape[1]
     wanted = {name: [mask.label_of(mask.value_named(one)) for one in sources] for name, sources in class_map.items()}
     ignored = [label for name in list(wanted) if is_background(name) for label in wanted.pop(name)]
+    rings = {one: part for part, one in PARENT_CLASS.items() if {*wanted.get(part, ())} - {*wanted.get(one, ())}}
+    rings = {one: part for one, part in rings.items() if one in wanted}
+    wanted |= {one: wanted[one] + wanted[part] for one, part in rings.items()}
     mapped = {label for labels in wanted.values() for label in labels}
     parts: dict[str, list[np.ndarray]] = {name: [] for name in wanted}
     unmapped, present = [], set()
     for runs, values in _bands(mask.labels):
-        found = set(np.unique(values).tolist()) - set(ignored)
-        present |= found
+        seen = set(np.unique(values).tolist()) - set(ignored)
+        present |= seen
         for name in wanted:
             parts[name].append(rle.joined(runs[np.isin(values, wanted[name])])[0])
-        if found - mapped:  # all that is outlined takes fewer runs than the thin borders which are usually left
+        if seen - mapped:  # all that is outlined takes fewer runs than the thin borders which are usually left
             outlined = rle.joined(runs[~np.isin(values, ignored)] if any(ignored) else runs)[0]
             unmapped.append(Structures.from_runs(outlined, np.zeros(len(outlined)), [1], "", shape))
     if present and not present & mapped:
         names = ", ".join(map(mask.name_of, sorted(present)[:20]))
         raise InputError(f"The labels hold none of the mapped values: they have {names}.")
-    classes = [Structures.empty(shape), *(_connected(np.concatenate(parts.pop(name)), name, shape) for name in wanted)]
-    return replace(Structures.concat(classes), unmapped=Structures.concat(unmapped) if unmapped else None)
+    classes = {name: _connected(np.concatenate(parts.pop(name)), name, shape) for name in wanted}
+    for name, part in rings.items():  # a part by itself makes no whole
+        classes[name] = classes[name].take(np.isin(classes[name].labels, classes[name].without(classes[part]).labels))
+    found = Structures.concat([Structures.empty(shape), *classes.values()]).numbered()
+    return replace(found, unmapped=Structures.concat(unmapped) if unmapped else None)
 
 
 def write_labels(path: Path, structures: Structures, spacing: Spacing | None) -> None:
