@@ -17,9 +17,10 @@ _FLAGS = dict.fromkeys(("1", "true", "yes", "y"), 1.0) | dict.fromkeys(("0", "fa
 def areas_in(table: pd.DataFrame) -> pd.Series:
     """Each object's area in µm², from whichever columns give it."""
     areas = pd.Series(np.nan, table.index)
-    for name in ("morphology_area", "shape2D_PixelSurface", "histolens_whole_area_total"):
+    for name in ("morphology_area", "shape2D_PixelSurface"):
         areas = areas.fillna(table.get(name, np.nan))
-    return areas.fillna(table.filter(regex="^color_.*_area$").sum(axis=1, min_count=1))
+    areas = areas.fillna(table.filter(regex="^color_.*_area$").sum(axis=1, min_count=1))
+    return areas.fillna(table.get("histolens_whole_area_total", np.nan))  # last, as it is resampled
 
 
 def flags_in(table: pd.DataFrame, name: str) -> pd.Series | None:
