@@ -16,6 +16,7 @@ from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box, grid
 from nephrolens.datasets.synthetic import generate
+from nephrolens.features.readouts.evidence import areas_in
 from nephrolens.pipeline.corrections import Corrections
 from nephrolens.pipeline.summary import summarise
 from nephrolens.segmentation.blocks import Labelled, find_in_blocks
@@ -51,6 +52,17 @@ def test_weakly_stained_tissue_is_told_from_noisy_glass(tissue):
     found = find_tissue(Slide.from_arrays([np.dstack([faint] * 3).clip(0, 255).astype(np.uint8)], 1.0))
     assert scores(found, inside.astype(int))["dice"] > 0.93
     assert not find_tissue(Slide.from_arrays([np.dstack([rng.normal(100, 4, (300, 300))] * 3).astype(np.uint8)], 2.0))
+
+
+def test_a_band_of_pink_glass_amid_what_was_not_scanned_is_no_tissue(tissue):
+    scanned = np.pad(tissue.image[:300, :300], ((60, 60), (60, 60), (0, 0)), constant_values=240) * [1, 0.9, 1]
+    image = np.pad(scanned.astype(np.uint8), ((300, 300), (300, 300), (0, 0)), constant_values=255)
+    assert find_tissue(Slide.from_arrays([image], 2.0)).areas.sum() == pytest.approx(300**2, rel=0.05)
+
+
+def test_one_channel_from_0_to_1_has_tissue(tissue):
+    gray = np.pad(tissue.image[:300, :300, 1], 100, constant_values=240) / 255
+    assert find_tissue(Slide.from_arrays([gray], 1.0)).areas.sum() == pytest.approx(300**2, rel=0.08)
 
 
 @pytest.mark.parametrize("method", ["learned", "gabor"])
@@ -192,3 +204,23 @@ def test_nuclei_are_the_same_when_only_the_glomeruli_are_searched():
     expected = nephrolens.measure(tissue.image, glomeruli, nuclei=everywhere, **how)
     assert expected["nuclei_count"].sum() > 50
     pd.testing.assert_frame_equal(nephrolens.measure(tissue.image, glomeruli, **how), expected)
+
+
+@pytest.mark.parametrize("suffix", [".geojson", ".parquet"])
+def test_nuclei_of_a_region_leave_no_zeros_beside_it(tissue, tmp_path, suffix):
+    image, halves = tissue.image[:192, :384], np.int32(1 + (np.indices((192, 384))[1] >= 192))
+    given = {"mpp": tissue.mpp, "stain": "pas", "features": "nuclei", "instances": True}
+    file = tmp_path / f"left{suffix}"
+    left = nephrolens.nuclei(image, out=file, mpp=tissue.mpp, regions={"left": np.int32(halves == 1)}, region="left")
+    counts = nephrolens.measure(image, halves, nuclei=file, **given)["nuclei_count"]
+    assert counts[0] == len(left) and counts.min() > 5
+    assert counts.tolist() == pytest.approx(nephrolens.measure(image, halves, **given)["nuclei_count"].tolist(), abs=1)
+
+
+def test_saved_tubules_keep_the_glomeruli_out_of_the_interstitium(tissue, tmp_path):
+    def interstitium(outlines):
+        table = nephrolens.measure(tissue.image, outlines, mpp=tissue.mpp, stain="pas", features="color")
+        return areas_in(table)[table["class"] == "interstitium"].sum()
+
+    found = nephrolens.segment(tissue.image, out=tmp_path / "a.geojson", mpp=tissue.mpp, classes="tubule")
+    assert interstitium(tmp_path / "a.geojson") == interstitium(found) < interstitium(replace(found, unmapped=None))

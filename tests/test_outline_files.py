@@ -285,3 +285,12 @@ def test_an_outline_that_was_added_twice_counts_once(tmp_path, notices):
     found = read(tmp_path, "a.geojson", json.dumps([FEATURE, tuft, FEATURE]))
     assert found.objects["class"].tolist() == ["glomerulus", "tuft"]
     assert "left out 1 outline" in notices[0]
+
+
+def test_a_scale_for_other_outlines_spares_those_made_on_this_image(tmp_path):
+    found = read(tmp_path, "theirs.geojson", FILES["qupath.geojson"])
+    write_structures(tmp_path / "ours.geojson", found, None)
+    for scale in (0.5, 2):
+        assert read_structures(tmp_path / "ours.geojson", BLANK, Importing(outline_scale=scale)).areas.tolist() == [750]
+    with pytest.raises(InputError, match="overshoot the image when multiplied by 2"):
+        read(tmp_path, "a.geojson", json.dumps([feature(circle(x, 20, 9)) for x in (20, 180)]), outline_scale=2)

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nephrolens._utils.progress import notify
-from nephrolens.core.classes import ZONES, ClassMapLike, canonical
+from nephrolens.core.classes import UNSEARCHED, ZONES, ClassMapLike, canonical
 from nephrolens.core.errors import check_choice
 from nephrolens.core.regions import FOUND, excluded, named_area
 from nephrolens.core.slide import PixelSize
@@ -101,8 +101,9 @@ def nuclei(
     pipeline = Pipeline(Inputs(image, mpp, structures=structures, regions=regions), chosen.changed(Finding()))
     slide = pipeline.slide
     around, named = pipeline.split(Structures.empty(slide.shape) if structures is None else pipeline.found())
-    found = find_nuclei(slide, chosen, next(iter(pipeline.areas(named)), None))
+    found = find_nuclei(slide, chosen, area := next(iter(pipeline.areas(named)), None))
     found = found.take(~within(found, left_out)) if (left_out := excluded(named)) else found
+    found = replace(found, unmapped=area.outside(UNSEARCHED) or None) if area else found
     if path:
         write_structures(path, found, slide.spacing)
     if table:

@@ -10,7 +10,7 @@ KNOWN_CLASSES = ("glomerulus", "tuft", "tubule", "interstitium", "artery", "lume
 COMPARTMENTS = ("glomerulus", "tubule", "interstitium", "artery", "vein")  # no two of them share a pixel
 PARENT_CLASS = {"tuft": "glomerulus", "lumen": "artery"}
 SEARCHED = "searched"  # among nuclei: the part of the slide that they are all the nuclei of
-UNSEARCHED = "unsearched"  # among what is unmapped: where a finder of tubules didn't look, or what it didn't keep
+UNSEARCHED = "unsearched"  # among what is unmapped: where tubules or nuclei weren't sought, or what wasn't kept
 EXCLUDE, ARTEFACT, TRAINING_REGION = "exclude", "artefact", "training"
 WHITE_MARK, DYE_MARKS = "white*", ("counterstain*", "marker*")  # spots that calibrate a slide
 CORTEX, MEDULLA = ZONES = "cortex", "medulla"

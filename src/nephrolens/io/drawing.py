@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from nephrolens._utils.progress import notify, report
 from nephrolens._utils.words import number_of
-from nephrolens.core.classes import KNOWN_CLASSES, REGION_NAMES, SEARCHED, TRAINING_REGION, canonical
+from nephrolens.core.classes import KNOWN_CLASSES, REGION_NAMES, SEARCHED, TRAINING_REGION, UNSEARCHED, canonical
 from nephrolens.core.contours import BATCH, repaired
 from nephrolens.core.errors import InputError, check_positive
 from nephrolens.core.slide import Slide
@@ -27,7 +27,7 @@ MAX_COORDINATE = 1e9
 ELLIPSE_VERTICES = 128
 UNCLASSIFIED = "unclassified"
 HALO_GRID = 256  # on MRXS, HALO counts from the scanned area's corner, rounded down to a multiple of this
-SPREAD_OUT = ("interstitium", "artefact", SEARCHED, TRAINING_REGION, *REGION_NAMES)
+SPREAD_OUT = ("interstitium", "artefact", SEARCHED, UNSEARCHED, TRAINING_REGION, *REGION_NAMES)
 _WKB_MULTIPOLYGON = 6
 
 
@@ -105,12 +105,15 @@ class Drawing:
         The pixel size at which the file says they were drawn.
     program
         What drew them, where that decides from which corner they count.
+    extent
+        The left, top, right and bottom of the image that a file of ours was made on.
     planes
         The focal planes and time points on which they were drawn.
     """
 
     mpp: float | None = None
     program: str = ""
+    extent: object = None
     skipped: int = 0
     planes: set[tuple[int, int]] = field(default_factory=set)
     _packed: list[bytes] = field(default_factory=list)  # WKB takes half the memory of live geometries
@@ -206,7 +209,8 @@ class Drawing:
         return self._with(
             (packed, row)
             for packed, row in zip(self._packed, self._rows, strict=True)
-            if row.get("role") == "detection" or (row["class"] in ("nucleus", SEARCHED) and row["role"] != "cell")
+            if row.get("role") == "detection"
+            or (row["class"] in ("nucleus", SEARCHED, UNSEARCHED) and row["role"] != "cell")
         )
 
     def without_copies(self, source: str) -> Self:
@@ -260,6 +264,8 @@ class Drawing:
             notify(f"{source}: left out {self.skipped} {what} no area.")
         if len(self.planes) > 1:
             notify(f"{source}: the outlines were drawn on {len(self.planes)} planes, and all go on this one image.")
+        if self.is_ours and self.extent == [0, 0, *slide.shape[::-1]]:
+            scale = None  # it is meant for another file that is given with this one
         if scale is None and self.mpp and slide.known_spacing and abs(self.mpp / slide.mpp - 1) > 0.1:
             raise InputError(
                 f"The outlines in {source} were drawn at {self.mpp:.4g} µm per pixel and the image has "
@@ -271,6 +277,12 @@ class Drawing:
         outside = _outside(boxes, shift, slide)
         # Another resolution makes outlines overshoot. It can't make them negative, as HALO lets its users draw.
         overshoots = (boxes[:, :2] - shift > np.multiply(slide.shape, 1.02)).any()
+        if factor > 1 and overshoots:
+            raise InputError(
+                f"The outlines in {source} overshoot the image when multiplied by {factor:g}. --outline-scale holds "
+                "for all outlines, nuclei and regions that are given together: check it, or first apply it to the "
+                "file that needs it, with `nephrolens convert`."
+            )
         if outside.any() and (outside.all() or (scale is None and overshoots)):
             reach = np.nanmax(boxes[:, 2:] - shift, axis=0)
             raise InputError(

@@ -13,7 +13,7 @@ import pandas as pd
 import shapely
 
 from nephrolens._utils.progress import report
-from nephrolens.core.classes import class_color
+from nephrolens.core.classes import UNSEARCHED, class_color
 from nephrolens.core.errors import InputError
 from nephrolens.core.structures import ATTRIBUTES, Structures
 from nephrolens.io.drawing import Drawing, ring
@@ -89,8 +89,12 @@ def _features(node: Any) -> Iterator[dict[str, Any]]:
 
 def read_geojson(file: IO[bytes], name: str) -> Drawing:
     """Read a FeatureCollection, a list of features, one feature or one geometry. A cell also gives its nucleus."""
-    drawing = Drawing()
-    for feature in _features(json.loads(file.read(), object_hook=_parsed)):
+    drawing, content = Drawing(), json.loads(file.read(), object_hook=_parsed)
+    if isinstance(content, dict):
+        drawing.extent = content.get("bbox")
+        for label, geometry in enumerate(content.get(UNSEARCHED, ()), 1):
+            drawing.add(shapely.from_wkb(geometry.wkb), UNSEARCHED, label=label, role="annotation")
+    for feature in _features(content):
         if "geometry" not in feature:
             raise InputError(f"{name} is JSON, but not GeoJSON: export the outlines as QuPath does.")
         about, geometry = feature.get("properties") or {}, feature["geometry"] or _Geometry(None, (0, 0))
@@ -123,7 +127,10 @@ def write_geojson(path: Path, structures: Structures, table: pd.DataFrame | None
     kind = "annotation" if len(structures) <= MAX_ANNOTATIONS else "detection"
     written = 0
     with path.open("w", encoding="utf-8") as file:
-        file.write('{"type":"FeatureCollection","features":[')
+        file.write(f'{{"type":"FeatureCollection","bbox":{[0, 0, *map(int, structures.shape[::-1])]},')
+        if aside := structures.unmapped and structures.unmapped.of_class(UNSEARCHED):  # no features, as it is no object
+            file.write(f'"{UNSEARCHED}":[{",".join(shapely.to_geojson(_rounded(aside.outlines())))}],')
+        file.write('"features":[')
         for batch in structures.batches():
             report("Writing outlines", written, len(structures))
             outlines = _rounded(batch.outlines())

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from nephrolens._utils.progress import notify
-from nephrolens.core.classes import ClassMap, canonical, parse_class_map
+from nephrolens.core.classes import UNSEARCHED, ClassMap, canonical, parse_class_map
 from nephrolens.core.errors import InputError, existing_file, reading
 from nephrolens.core.lazy import Raster
 from nephrolens.core.slide import Slide, Spacing
@@ -103,7 +103,10 @@ def _from_drawing(
     with reading(path, "outlines"):
         if not how.instances and canonical(how.class_name or "") not in SPREAD_OUT:
             drawing = drawing.separated(path.name, regions)
-        return _classified(drawing.placed(slide, how.outline_scale, path.name), how.class_name, class_map, regions)
+        placed = drawing.placed(slide, how.outline_scale, path.name)
+    if (is_aside := placed.is_class(UNSEARCHED)).any():
+        placed = replace(placed.take(~is_aside), unmapped=placed.take(is_aside))
+    return _classified(placed, how.class_name, class_map, regions)
 
 
 def read_regions(

@@ -9,7 +9,7 @@ import pandas as pd
 
 from nephrolens._utils.progress import notify
 from nephrolens.core import run_length as rle
-from nephrolens.core.classes import KNOWN_CLASSES, REGION_NAMES, SEARCHED
+from nephrolens.core.classes import KNOWN_CLASSES, REGION_NAMES, SEARCHED, UNSEARCHED
 from nephrolens.core.errors import InputError
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures, within
@@ -20,7 +20,7 @@ from nephrolens.io.outlines import StructuresLike, read_structures, write_struct
 from nephrolens.io.stored import read_stored
 from nephrolens.io.tables import write_table
 from nephrolens.pipeline.calibration import slide_stain
-from nephrolens.segmentation.nuclei import gathered, nuclei_in_bands, why_no_nuclei
+from nephrolens.segmentation.nuclei import gathered, is_method, nuclei_in_bands, why_no_nuclei
 from nephrolens.settings import Importing, Settings, Staining
 from nephrolens.settings.choices import NUCLEI_METHODS
 from nephrolens.stains.shading import evenly_lit
@@ -48,6 +48,9 @@ def nuclei_file(name: str) -> Path:
 def read_nuclei(source: StructuresLike, slide: Slide, how: Importing) -> Structures:
     """Nuclei may bear a class of their own, such as `Positive`. Cells, structures and regions beside them are none."""
     found = read_structures(source, slide, Importing(class_name="nucleus", outline_scale=how.outline_scale))
+    if beyond := found.unmapped and found.unmapped.of_class(UNSEARCHED):
+        notify(f"The given nuclei are of a part of {slide.name}. Elsewhere, the learned method finds them.")
+        found = Structures.concat([found, beyond.outside(SEARCHED)])
     is_plain, is_classed = found.is_class("nucleus", SEARCHED), ~found.is_class(*KNOWN_CLASSES, *REGION_NAMES, SEARCHED)
     if is_classed.any() and (plain := found.of_class("nucleus")):
         is_classed &= found.areas <= LARGEST_TO_MEDIAN * np.median(plain.areas)
@@ -89,7 +92,9 @@ def count_nuclei(
     bands: Iterable[Structures]
     if given is not None and SEARCHED in given.classes:
         searched = given.of_class(SEARCHED)
-        found = nuclei_in_bands(slide, method, protocol.stain, area)
+        found = nuclei_in_bands(
+            slide, method if is_method(method) else "learned", protocol.stain, area.without(searched)
+        )
         bands = chain([given.of_class("nucleus")], (band.take(~within(band, searched)) for band in found))
     elif given is not None:
         bands = [given]
