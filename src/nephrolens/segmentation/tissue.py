@@ -7,6 +7,7 @@ the glass itself is pink must tissue be pinker.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,6 +16,7 @@ import numpy as np
 
 from nephrolens._utils.progress import report
 from nephrolens.core import filters as core_filters
+from nephrolens.core import lazy
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box, default_workers, grid, map_tiles, spread_squares
@@ -26,7 +28,8 @@ FAINT, FAINT_SHARE = 0.5, 0.35  # of that contrast; and of the surroundings, whi
 WELL_LIT = 220  # in dimmer light, noise can be as strong as faint texture
 MIN_MAGENTA = 0.05  # green's shortfall against the lesser of red and blue, as a ratio
 BEYOND_GLASS = 0.03
-SPOTS_ALONG, SPOT_UM, DIMMEST_GLASS = 6, 40, 0.85
+LEAST_GLASS = 0.025  # of the spots; among many, a few are pale casts
+SPOTS_ALONG, MOST_SPOTS_ALONG, SPOT_UM, DIMMEST_GLASS = 6, 24, 40, 0.85
 MIN_SATURATION = 0.35
 SCAN_MARGIN_BRIGHTNESS = 10
 UNSCANNED = 253  # scanners fill in what they skip with white, which compression can dim a little
@@ -39,21 +42,28 @@ _of_whole_slides: WeakKeyDictionary[Slide, Structures] = WeakKeyDictionary()  # 
 _magenta_of_slides: WeakKeyDictionary[Slide, float] = WeakKeyDictionary()
 
 
+def _tint_of_glass(coarse: Slide, along: int) -> float:
+    """How pink those of some spots all over a slide are that are flat and bright."""
+    side = max(round(SPOT_UM / coarse.mpp), 3)
+    spots = [coarse.read(box).reshape(-1, 3) for box in spread_squares(coarse.shape, along, side)]
+    red, green, blue = np.array([spot.mean(axis=0) for spot in spots]).clip(min=1).T
+    greens = [spot[:, 1] for spot in spots]
+    spreads, peaks, whites = np.array([(one.std(), one.max(), np.mean(one >= UNSCANNED)) for one in greens]).T
+    tints, is_scanned = np.minimum(red, blue) / green - 1, whites < 1 / side  # less than a row of it
+    is_glass = is_scanned & (spreads < MIN_CONTRAST * green) & (tints < PINKEST_GLASS)
+    is_glass &= green >= DIMMEST_GLASS * peaks.max(where=is_scanned, initial=0)
+    if is_glass.sum() > LEAST_GLASS * is_scanned.sum():
+        return float(np.percentile(tints[is_glass], 75))
+    # Where a scanner skips most of the glass, only a band around the tissue is left.
+    return _tint_of_glass(coarse, MOST_SPOTS_ALONG) if along < MOST_SPOTS_ALONG and not is_scanned.all() else 0
+
+
 def _least_magenta(slide: Slide) -> float:
-    """How pink tissue must be on this slide, by those of a few spots all over it that are flat and bright."""
+    """How pink tissue must be on this slide."""
     if slide.is_gray:
         return MIN_MAGENTA
     if slide not in _magenta_of_slides:
-        coarse = slide.binned(MPP)
-        side = max(round(SPOT_UM / coarse.mpp), 3)
-        spots = [coarse.read(box).reshape(-1, 3) for box in spread_squares(coarse.shape, SPOTS_ALONG, side)]
-        red, green, blue = np.array([spot.mean(axis=0) for spot in spots]).clip(min=1).T
-        spreads, peaks = np.array([(spot[:, 1].std(), spot[:, 1].max()) for spot in spots]).T
-        tints, is_scanned = np.minimum(red, blue) / green - 1, green < UNSCANNED
-        is_glass = is_scanned & (spreads < MIN_CONTRAST * green) & (tints < PINKEST_GLASS)
-        is_glass &= green >= DIMMEST_GLASS * peaks.max(where=is_scanned, initial=0)
-        tint = np.percentile(tints[is_glass], 75) if is_glass.any() else 0
-        _magenta_of_slides[slide] = max(MIN_MAGENTA, float(tint) + BEYOND_GLASS)
+        _magenta_of_slides[slide] = max(MIN_MAGENTA, _tint_of_glass(slide.binned(MPP), SPOTS_ALONG) + BEYOND_GLASS)
     return _magenta_of_slides[slide]
 
 
@@ -142,7 +152,12 @@ def tissue_in(slide: Slide, boxes: Sequence[Box], *, use_pyramid: bool) -> Struc
 
 
 def _coarse(slide: Slide, use_pyramid: bool) -> Slide:
-    return slide.resampled(max(MPP, *slide.spacing), use_pyramid=use_pyramid)
+    coarse = slide.resampled(max(MPP, *slide.spacing), use_pyramid=use_pyramid)
+    if (level := coarse.levels[0]).dtype.kind == "f" and slide.sample().max() <= 1:  # one channel, from 0 to 1
+        return replace(
+            coarse, levels=[lazy.LazyImage(level.shape, np.float32, lambda box: 255 * lazy.read(level, box))]
+        )
+    return coarse
 
 
 def _outlined(slide: Slide, coarse: Slide, mask: np.ndarray, top: int, left: int) -> Structures:
