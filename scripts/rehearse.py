@@ -53,7 +53,7 @@ def convolution(nephrolens, folder):
     from nephrolens.segmentation.learned.winograd import Convolution
 
     weights, bias, gain = np.zeros((16, 16, 3, 3), "int8"), np.zeros(16, "int32"), np.ones(16, "float32")
-    Convolution(weights, bias, gain, 0)(np.zeros((1, 4, 4, 16), "uint8"))
+    Convolution(weights, bias, gain, 0, 1)(np.zeros((1, 4, 4, 16), "uint8"))
 
 
 def other_features(nephrolens, folder):

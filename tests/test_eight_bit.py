@@ -9,21 +9,25 @@ from nephrolens.segmentation.learned.eight_bit import EightBit
 from nephrolens.segmentation.learned.model import shipped_path
 
 
-def plainly_convolved(pixels, weights, bias, gain, zero):
-    windows = sliding_window_view(np.pad(pixels.astype(int), [(1, 1), (1, 1), (0, 0)]), (3, 3), (0, 1))
+def plainly_convolved(pixels, weights, bias, gain, zero, border):
+    framed = np.pad(pixels.astype(int), [(border, border), (border, border), (0, 0)])
+    windows = sliding_window_view(framed, weights.shape[2:], (0, 1))
     sums = np.einsum("rcikl,oikl->rco", windows, weights.astype(int)) + bias
     return (np.rint(sums.astype(np.float32) * gain) + zero).clip(0, 255)
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 16), (2, 6, 256), (22, 19, 32)])
+@pytest.mark.parametrize(
+    ("shape", "taps", "border"),
+    [((1, 1, 16), 3, 1), ((2, 6, 256), 3, 1), ((22, 19, 32), 3, 1), ((5, 4, 12), 4, 0), ((20, 18, 12), 4, 0)],
+)
 @pytest.mark.parametrize("is_extreme", [False, True])
-def test_a_convolution_is_exact_at_any_size_and_level(shape, is_extreme):
+def test_a_convolution_is_exact_at_any_size_and_level(shape, taps, border, is_extreme):
     rng = np.random.default_rng(0)
     pixels = rng.choice([0, 255] if is_extreme else range(256), shape).astype(np.uint8)
-    weights = rng.choice([-63, 63] if is_extreme else range(-63, 64), (48, shape[2], 3, 3)).astype(np.int8)
+    weights = rng.choice([-63, 63] if is_extreme else range(-63, 64), (48, shape[2], taps, taps)).astype(np.int8)
     bias, gain = rng.integers(-9999, 9999, 48, np.int32), np.geomspace(1e-4, 0.5, 48, dtype=np.float32)
-    found = winograd.Convolution(weights, bias, gain, 100)(pixels[None], parts=3)[0]
-    np.testing.assert_array_equal(found, plainly_convolved(pixels, weights, bias, gain, 100))
+    found = winograd.Convolution(weights, bias, gain, 100, border)(pixels[None], parts=3)[0]
+    np.testing.assert_array_equal(found, plainly_convolved(pixels, weights, bias, gain, 100, border))
     assert len(np.unique(found)) > 10
 
 

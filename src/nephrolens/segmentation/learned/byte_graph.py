@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from nephrolens.segmentation.learned import winograd
 from nephrolens.segmentation.learned.runtime import session_of, shrinking
 
+RUNTIME_OPERATORS = helper.make_opsetid("com.microsoft", 1)
 MAX_WEIGHT = 63  # seven bits can't overflow on any processor
 LEAST_WEIGHT = 2e-6  # for each step of a map: the bias of a dead channel must still fit in 32 bits
 
@@ -71,6 +72,11 @@ class ByteGraph:
             planes = self._add("QuantizeLinear", node.output[0], *self.grids[name].as_constants())
             self._add("Transpose", planes, result=name, perm=[0, 2, 3, 1])
 
+    def pool(self, node: onnx.NodeProto) -> None:
+        """The runtime's own operator for this layout. It is 40 times as fast, and not always chosen for `MaxPool`."""
+        how = {name: helper.get_node_attr_value(node, name) for name in ("kernel_shape", "strides", "pads")}
+        self._add("NhwcMaxPool", node.input[0], result=node.output[0], domain=RUNTIME_OPERATORS.domain, **how)
+
     def double(self, source: str, result: str) -> None:
         """Each pixel four times. Copies of whole pixels and rows are quicker than `Resize`."""
         wide = self._add(
@@ -86,8 +92,8 @@ class ByteGraph:
         whole, bias_step = np.rint(kernel.T / step).T.astype(np.int8), step * source.step
         bias = np.rint(bias / bias_step - whole.sum(axis=(2, 3)) @ centre).astype(np.int32)
         self.widths[node.output[0]] = len(kernel)
-        if not source.zero and winograd.is_quicker(node, whole):
-            convolution = winograd.Convolution(whole, bias, bias_step / np.float32(result.step), result.zero)
+        if not source.zero and (border := winograd.border_of(node, whole)) is not None:
+            convolution = winograd.Convolution(whole, bias, bias_step / np.float32(result.step), result.zero, border)
             self._nodes.append(Step(convolution, node.input[:1], node.output[:1]))
             return
         node.input[1:] = [
@@ -119,7 +125,7 @@ class ByteGraph:
             [tensor for tensor in self._constants if tensor.name in read],
         )
         model = helper.make_model(
-            graph, opset_imports=self._original.opset_import, ir_version=self._original.ir_version
+            graph, opset_imports=[*self._original.opset_import, RUNTIME_OPERATORS], ir_version=self._original.ir_version
         )
         return Step(session_of(model.SerializeToString(), threads), inputs, outputs)
 

@@ -18,6 +18,7 @@ from nephrolens.segmentation.learned.runtime import session_of
 
 RANGES_KEY = "nephrolens.ranges"
 SIDE = 256
+CELL_BYTES = 2 * 2 * 3
 MAX_LOG_ODDS = 12.0
 MAKE_MAPS = ("Conv", "BatchNormalization", "Add", "Relu")
 MOVE_MAPS = ("MaxPool", "Resize")
@@ -97,9 +98,8 @@ def _folded(graph: onnx.GraphProto) -> Iterator[tuple[onnx.NodeProto, np.ndarray
 class EightBit:
     """One of our networks, quantised. One that holds no ranges takes them from generated tissue, pale to dark.
 
-    It takes the pixels' own bytes, and the runtime is spared the two things that it is slow at. A first convolution
-    over three channels becomes one down the rows, whose channels are all the bytes that its width spans. And a U-Net
-    returns its cells of 2 x 2 pixels as channels, which are unpacked here.
+    It takes the pixels' own bytes. Maps of few channels are slow, so the image goes in as cells of 2 x 2 pixels, and a
+    U-Net's result comes out as such cells, which are unpacked here.
     """
 
     def __init__(
@@ -122,8 +122,8 @@ class EightBit:
             if kernel is not None and bias is not None:
                 centre = np.zeros(kernel.shape[1])
                 if source == entry:
-                    kernel = self._down_the_rows(node, kernel / np.array(std, np.float32)[:, None, None])
-                    centre, graph.widths[entry] = np.resize(mean, self._strip), self._strip
+                    kernel = self._over_cells(node, kernel / np.array(std, np.float32)[:, None, None])
+                    centre, graph.widths[entry] = np.resize(mean, CELL_BYTES), CELL_BYTES
                 if name == cells:  # the fast convolutions give 16 channels at a time
                     self._outputs, spare = len(kernel) // 4, (0, -len(kernel) % 16)
                     kernel, bias = np.pad(kernel, [spare, (0, 0), (0, 0), (0, 0)]), np.pad(bias, spare)
@@ -132,6 +132,8 @@ class EightBit:
             graph.widths[name] = graph.widths[source]
             if node.op_type == "Resize" and helper.get_node_attr_value(node, "mode") == b"nearest":
                 graph.double(source, name)
+            elif node.op_type == "MaxPool":
+                graph.pool(node)
             elif node.op_type != "DepthToSpace":
                 graph.apply(node)
         self._values = None
@@ -141,22 +143,20 @@ class EightBit:
         self._entry, self._mean, self._threads = entry, tuple(mean), threads
         self._steps = list(graph.steps(result, threads))
 
-    def _down_the_rows(self, node: onnx.NodeProto, kernel: np.ndarray) -> np.ndarray:
-        self._reach, self._stride = kernel.shape[2] // 2, helper.get_node_attr_value(node, "strides")[0]
+    def _over_cells(self, node: onnx.NodeProto, kernel: np.ndarray) -> np.ndarray:
+        """The first convolution, whose stride is 2, as one with a stride of 1."""
         del node.attribute[:]
-        node.attribute.append(helper.make_attribute("strides", [self._stride, 1]))
-        kernel = kernel.transpose(0, 3, 1, 2).reshape(len(kernel), -1, kernel.shape[2], 1)
-        self._strip = kernel.shape[1] + -kernel.shape[1] % 4  # the fast convolutions take 4 channels at a time
-        return np.pad(kernel, [(0, 0), (0, self._strip - kernel.shape[1]), (0, 0), (0, 0)])
+        self._reach, even = kernel.shape[2] // 2, np.pad(kernel, [(0, 0), (0, 0), (0, 1), (0, 1)])
+        side = even.shape[2] // 2
+        return even.reshape(-1, 3, side, 2, side, 2).transpose(0, 3, 5, 1, 2, 4).reshape(-1, CELL_BYTES, side, side)
 
-    def _strips(self, rgb: np.ndarray) -> np.ndarray:
-        reach = self._reach
-        framed = cv2.copyMakeBorder(rgb, reach, reach, reach, reach + 1, cv2.BORDER_CONSTANT, value=self._mean)
-        shape, strides = (len(framed), -(-rgb.shape[1] // self._stride)), (framed.strides[0], 3 * self._stride)
-        return np.ndarray(shape, f"V{self._strip}", framed, strides=strides).copy()[..., None].view(np.uint8)
+    def _in_cells(self, rgb: np.ndarray) -> np.ndarray:
+        framed = cv2.copyMakeBorder(rgb, *[self._reach] * 4, cv2.BORDER_CONSTANT, value=self._mean)
+        pairs = framed.reshape(len(framed) // 2, 2, -1).view("V6")
+        return pairs.transpose(0, 2, 1).copy().view(np.uint8)
 
     def _run(self, rgb: np.ndarray, then_shrink: bool = False) -> np.ndarray:
-        return run(self._steps, {self._entry: self._strips(rgb)[None]}, self._threads, then_shrink)[0]
+        return run(self._steps, {self._entry: self._in_cells(rgb)[None]}, self._threads, then_shrink)[0]
 
     def release(self) -> None:
         """Give back the memory that the runtime keeps from its largest image."""
