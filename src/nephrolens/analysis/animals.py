@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from nephrolens._utils.words import listed
-from nephrolens.analysis.dataset import ALL, FOUND_COLUMN, OBJECT_COUNT, SLIDE_COUNT, Dataset
+from nephrolens.analysis.dataset import ALL, FOUND_COLUMN, OBJECT_COUNT, OF_SHEET, SLIDE_COUNT, Dataset
 from nephrolens.analysis.labels import labels_of
 from nephrolens.analysis.summaries import subject_means
 from nephrolens.analysis.unlike import DAB, antibody_of, stain_title
@@ -219,7 +219,7 @@ def _about(data: Dataset, everyone: pd.DataFrame, columns: Sequence[str]) -> pd.
         values = data.of_everyone(name)
         own = (values if pd.api.types.is_numeric_dtype(values) else labels_of(values)).groupby(everyone["animal"])
         if own.nunique().max() == 1:
-            about[f"sheet_{name}" if name in ("group", *READOUTS, SLIDE_COUNT, FOUND_COLUMN) else name] = own.first()
+            about[OF_SHEET + name if name in ("group", *READOUTS, SLIDE_COUNT, FOUND_COLUMN) else name] = own.first()
     return pd.DataFrame(about, range(everyone["animal"].max() + 1))
 
 
