@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -53,7 +53,8 @@ def convolution(nephrolens, folder):
     from nephrolens.segmentation.learned.winograd import Convolution
 
     weights, bias, gain = np.zeros((16, 16, 3, 3), "int8"), np.zeros(16, "int32"), np.ones(16, "float32")
-    Convolution(weights, bias, gain, 0, 1)(np.zeros((1, 4, 4, 16), "uint8"))
+    with ThreadPoolExecutor() as pool:
+        Convolution(weights, bias, gain, 0, 1)(np.zeros((1, 4, 4, 16), "uint8"), pool, 1)
 
 
 def other_features(nephrolens, folder):

@@ -135,7 +135,7 @@ def run(steps: list[Step], maps: dict[str, np.ndarray], threads: int, then_shrin
     with ThreadPoolExecutor(threads, thread_name_prefix="nephrolens") as pool:
         for n, step in enumerate(steps):
             if isinstance(step.engine, winograd.Convolution):
-                made = [step.engine(maps[step.input[0]], threads, pool.map if threads > 1 else map)]
+                made = [step.engine(maps[step.input[0]], pool, threads)]
             else:
                 given = {name: maps[name] for name in step.input}
                 made = step.engine.run(None, given, shrinking() if then_shrink else None)

@@ -19,7 +19,7 @@ from nephrolens.segmentation.learned.inference import (
     with_parts_joined,
     working_mpp,
 )
-from nephrolens.segmentation.learned.model import SIZE_MULTIPLE, TILES_AT_ONCE, Model
+from nephrolens.segmentation.learned.model import SIZE_MULTIPLE, Model
 from nephrolens.segmentation.learned.plausibility import SIZE_TOLERANCE
 from nephrolens.segmentation.overlaps import clear_of
 
@@ -135,7 +135,7 @@ def _are_confident(slide: Slide, model: Model, glomeruli: Structures) -> np.ndar
 def traced(slide: Slide, model: Model, sought: Structures, taken: Structures) -> Structures:
     """Those candidates of one class that hold up, with their parts, clear of what is `taken` and of each other."""
     stage = "Tracing " + ("arteries" if "artery" in sought.classes else "glomeruli")
-    each = map_tiles(lambda k: _traced(slide, model, sought, k), range(len(sought)), stage, TILES_AT_ONCE)
+    each = map_tiles(lambda k: _traced(slide, model, sought, k), range(len(sought)), stage)
     pairs = [pair for own in each for pair in own]
     if pairs and "glomerulus" in sought.classes:
         wholes = Structures.concat([pair.of_class("glomerulus") for pair in pairs])
@@ -160,6 +160,6 @@ def trace_parts(slide: Slide, model: Model, parents: Structures) -> tuple[Struct
         chance = closeup.sclerosis(mask) if name == "glomerulus" and mask.any() else np.nan
         return part.without(part.without(own)).assign(label=label), chance
 
-    each = list(map_tiles(trace, range(len(parents)), "Tracing tufts", TILES_AT_ONCE))
+    each = list(map_tiles(trace, range(len(parents)), "Tracing tufts"))
     parts = Structures.concat([Structures.empty(slide.shape), *(part for part, _ in each)])
     return parts, np.array([chance for _, chance in each], float)

@@ -4,8 +4,9 @@ Each patch of 6 x 6 pixels is spread into 36 terms, which are multiplied by the 
 of results (Lavin and Gray, 2016). All of it is in whole numbers, so the bytes are those that ONNX Runtime gives.
 """
 
-from collections.abc import Callable, Iterable
-from functools import cache, lru_cache, partial
+from collections.abc import Callable
+from concurrent.futures import Executor
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ MAX_DEPTH = 256  # deeper maps have too few pixels to gain
 MAX_SUM = 2**25  # times the 2⁶ in 24², it still fits 32 bits
 TOGETHER = 6  # patches whose sums fill twelve of the sixteen registers
 BATCH = 2 * TOGETHER  # patches whose terms stay in the cache
+WORTH_A_THREAD = 2**24  # pixels times channels in and out: about half a millisecond
 # How weights are spread, times 24. A sixth row takes the last weight only times 6, to fit 16 bits.
 WEIGHT_TERMS = np.array([[6, 0, 0, 0], [-4, -4, -4, -4], [-4, 4, -4, 4], [1, 2, 4, 8], [1, -2, 4, -8]], np.int16)
 NINTH = pow(9, -1, 2**32)  # as integers wrap around, multiplying by it divides by 9
@@ -153,20 +155,23 @@ class Convolution:
         self._weights = terms, bias, gain, np.full(CHANNELS, zero - ROUNDER_BITS, np.int32)
         self._side, self._border = PATCH + 1 - taps, border
 
-    def __call__(self, pixels: np.ndarray, parts: int = 1, each: Callable[..., Iterable[None]] = map) -> np.ndarray:
-        """Of a map of shape (1, rows, columns, channels), in so many `parts`, which `each` may give to threads."""
+    def __call__(self, pixels: np.ndarray, pool: Executor, threads: int) -> np.ndarray:
+        """Of a map of shape (1, rows, columns, channels), on up to so many `threads`: this one, and the `pool`'s."""
         side = self._side
         rows, cols = (size + 2 * self._border + side - PATCH for size in pixels.shape[1:3])
         out = np.empty((max(rows, side), max(cols, side), len(self._weights[1])), np.uint8)
-        corners = _corners(out.shape[0], out.shape[1], side)
-        list(
-            each(partial(_convolve, pixels[0], self._weights, side, self._border, out), np.array_split(corners, parts))
-        )
+        job = partial(_convolve, pixels[0], self._weights, side, self._border, out)
+        parts = min(threads, out.size * pixels.shape[3] // WORTH_A_THREAD + 1)
+        own, *others = np.array_split(_corners(out.shape[:2], side), parts)
+        pending = pool.map(job, others)
+        job(own)
+        list(pending)
         return np.ascontiguousarray(out[None, :rows, :cols])
 
 
-@lru_cache(maxsize=64)
-def _corners(rows: int, cols: int, side: int) -> np.ndarray:
+def _corners(shape: tuple[int, ...], side: int) -> np.ndarray:
     """Of squares that cover a map. The last ones overlap their neighbours."""
-    starts = (np.arange(0, size, side).clip(max=size - side) for size in (rows, cols))
-    return np.stack(np.meshgrid(*starts, indexing="ij"), axis=-1).reshape(-1, 2)
+    tops, lefts = (np.minimum(np.arange(0, size, side), size - side) for size in shape)
+    corners = np.empty((len(tops), len(lefts), 2), np.int64)
+    corners[..., 0], corners[..., 1] = tops[:, None], lefts
+    return corners.reshape(-1, 2)
