@@ -111,6 +111,33 @@ def test_black_at_the_rim_of_a_stitched_image_is_glass(rgb, place):
     assert pixels(image)[place].min() == 255
 
 
+@pytest.mark.parametrize("shade", [60, 128, 190])
+def test_grey_padding_is_glass(tmp_path, rgb, shade):
+    margins = (0, 100), (0, 100), (0, 0)
+    Image.fromarray(padded := np.pad(rgb, margins, constant_values=shade)).save(tmp_path / "a.jpg", quality=90)
+    assert error(padded, np.pad(rgb, margins, constant_values=255)) < 0.1
+    assert (pixels(tmp_path / "a.jpg")[256:] == 255).mean() > 0.99
+
+
+def test_dim_glass_is_no_padding(rgb):
+    glass = np.pad(rgb, ((200, 200), (200, 200), (0, 0)), constant_values=int(rgb.max()))
+    shadow = np.linspace(0.7, 1, len(glass))[:, None, None]
+    for image in (glass // 2, np.uint8(glass * shadow)):
+        assert error(image, image) == 0
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+def test_a_grey_picture_stored_as_rgb_has_one_channel(tmp_path, rgb, name):
+    Image.fromarray(rgb[..., [1, 1, 1]]).save(tmp_path / name, quality=95)
+    assert open_slide(tmp_path / name).is_gray and error(tmp_path / name, rgb[..., 1]) < 3
+
+
+def test_a_small_biopsy_on_grey_glass_keeps_its_colour(rgb):
+    image = np.repeat(np.resize(np.arange(200, 250, dtype=np.uint8), (3000, 3000, 1)), 3, axis=2)
+    image[300:420, 300:420] = rgb[:120, :120]
+    assert not open_slide(image).is_gray
+
+
 @pytest.mark.parametrize("widened", [1, 256, 257])
 def test_a_palette(tmp_path, rgb, widened):
     picture = Image.fromarray(rgb).quantize(256)
