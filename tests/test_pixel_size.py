@@ -6,7 +6,7 @@ from PIL import Image
 from scanner_files import with_olympus_size
 
 from nephrolens import InputError
-from nephrolens.io.slides import open_slide
+from nephrolens.io.slides import open_slide, stated_spacing
 
 IMAGE = pink((32, 48))
 
@@ -106,3 +106,10 @@ def test_no_statement_is_no_size(tmp_path):
     Image.fromarray(IMAGE).save(tmp_path / "a.jpg")
     assert [open_slide(path).known_spacing for path in tmp_path.iterdir()] == [None] * 4
     assert np.array_equal(open_slide(tmp_path / "a.tif").levels[0], IMAGE)
+
+
+def test_each_scene_states_its_own_size(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
+        for size in (0.5, 0.25):
+            file.write(IMAGE, metadata={"PhysicalSizeX": size, "PhysicalSizeY": size})
+    assert [stated_spacing(tmp_path / f"a.ome.tif{scene}")[0] for scene in ("", "#1", "#2")] == [0.5, 0.5, 0.25]

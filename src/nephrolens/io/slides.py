@@ -108,8 +108,10 @@ def read_levels(path: Path) -> tuple[Sequence[Raster], Spacing | None, int | Non
 
 def stated_spacing(path: Path) -> Spacing | None:
     """The pixel size that a file states, without reading its pixels."""
-    file = split_number(path)[0]
-    return pixel_size.believed(_contents(file).default.spacings(), file.name)
+    file, number = split_number(path)
+    contents = _contents(file)
+    stack = contents.default if number is None else stacks.picture(contents, file, number)[0]
+    return pixel_size.believed(stack.spacings(), file.name)
 
 
 def _open_file(path: Path, mpp: PixelSize | None) -> Slide:
