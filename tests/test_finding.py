@@ -206,7 +206,7 @@ def test_nuclei_are_the_same_when_only_the_glomeruli_are_searched():
     pd.testing.assert_frame_equal(nephrolens.measure(tissue.image, glomeruli, **how), expected)
 
 
-@pytest.mark.parametrize("suffix", [".geojson", ".parquet"])
+@pytest.mark.parametrize("suffix", [".geojson", ".parquet", ".tif", ".xml"])
 def test_nuclei_of_a_region_leave_no_zeros_beside_it(tissue, tmp_path, suffix):
     image, halves = tissue.image[:192, :384], np.int32(1 + (np.indices((192, 384))[1] >= 192))
     given = {"mpp": tissue.mpp, "stain": "pas", "features": "nuclei", "instances": True}
@@ -224,3 +224,11 @@ def test_saved_tubules_keep_the_glomeruli_out_of_the_interstitium(tissue, tmp_pa
 
     found = nephrolens.segment(tissue.image, out=tmp_path / "a.geojson", mpp=tissue.mpp, classes="tubule")
     assert interstitium(tmp_path / "a.geojson") == interstitium(found) < interstitium(replace(found, unmapped=None))
+
+
+def test_tubules_of_a_region_are_not_taken_for_its_nuclei(tissue):
+    labels = np.pad(np.ones((40, 40), np.int32), 28)
+    tubule = Structures.from_labels(labels, "tubule", labels.shape)
+    given = replace(tubule, unmapped=tubule.outside("unsearched"))
+    with pytest.raises(InputError, match="choose the file of nuclei"):
+        nephrolens.measure(tissue.image[:96, :96], labels, mpp=0.5, stain="pas", features="nuclei", nuclei=given)

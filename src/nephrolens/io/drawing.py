@@ -132,6 +132,10 @@ class Drawing:
                 {"class": canonical(unicodedata.normalize("NFC", str(class_name or ""))) or UNCLASSIFIED, **attributes}
             )
 
+    def add_unsearched(self, outlines: Iterable[shapely.Geometry]) -> None:
+        for label, outline in enumerate(outlines, 1):
+            self.add(outline, UNSEARCHED, label=label, role="annotation")
+
     @property
     def is_ours(self) -> bool:
         """Only the files that we write give every object a label."""

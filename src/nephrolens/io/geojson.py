@@ -17,6 +17,7 @@ from nephrolens.core.classes import UNSEARCHED, class_color
 from nephrolens.core.errors import InputError
 from nephrolens.core.structures import ATTRIBUTES, Structures
 from nephrolens.io.drawing import Drawing, ring
+from nephrolens.io.unsearched import unsearched
 
 MAX_ANNOTATIONS = 2000  # QuPath slows down with more; it is built to hold a million detections
 _NO_AREA = ("Point", "MultiPoint", "LineString", "MultiLineString")
@@ -92,8 +93,7 @@ def read_geojson(file: IO[bytes], name: str) -> Drawing:
     drawing, content = Drawing(), json.loads(file.read(), object_hook=_parsed)
     if isinstance(content, dict):
         drawing.extent = content.get("bbox")
-        for label, geometry in enumerate(content.get(UNSEARCHED, ()), 1):
-            drawing.add(shapely.from_wkb(geometry.wkb), UNSEARCHED, label=label, role="annotation")
+        drawing.add_unsearched(shapely.from_wkb(geometry.wkb) for geometry in content.get(UNSEARCHED, ()))
     for feature in _features(content):
         if "geometry" not in feature:
             raise InputError(f"{name} is JSON, but not GeoJSON: export the outlines as QuPath does.")
@@ -128,7 +128,7 @@ def write_geojson(path: Path, structures: Structures, table: pd.DataFrame | None
     written = 0
     with path.open("w", encoding="utf-8") as file:
         file.write(f'{{"type":"FeatureCollection","bbox":{[0, 0, *map(int, structures.shape[::-1])]},')
-        if aside := structures.unmapped and structures.unmapped.of_class(UNSEARCHED):  # no features, as it is no object
+        if aside := unsearched(structures):
             file.write(f'"{UNSEARCHED}":[{",".join(shapely.to_geojson(_rounded(aside.outlines())))}],')
         file.write('"features":[')
         for batch in structures.batches():

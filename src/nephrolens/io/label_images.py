@@ -1,17 +1,19 @@
 """Label images and class maps of any size, read a band at a time and written as tiled pyramids."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import tifffile
 
 from nephrolens._utils.progress import notify
 from nephrolens.core import lazy
 from nephrolens.core import run_length as rle
-from nephrolens.core.classes import PARENT_CLASS, ClassMap
+from nephrolens.core.classes import PARENT_CLASS, UNSEARCHED, ClassMap
 from nephrolens.core.errors import InputError, reading
 from nephrolens.core.lazy import LazyImage, Raster
 from nephrolens.core.slide import Spacing
@@ -21,6 +23,7 @@ from nephrolens.io import pictures
 from nephrolens.io.mask_values import COLORED, TILE, bands, unsigned
 from nephrolens.io.masks import MAX_CLASS_VALUES, MIN_PIECE_PIXELS, Mask, Origin, is_background
 from nephrolens.io.tiff import Tiff, is_tiff
+from nephrolens.io.unsearched import outlines_in, unsearched_text
 
 SUFFIXES = (".tif", ".tiff", ".png", ".bmp", ".gif", ".jpg", ".jpeg", ".npy")
 MAX_PLANES = 64
@@ -35,6 +38,7 @@ class LabelFile:
     planes: Sequence[tuple[str | None, Raster]]
     origin: Origin
     is_ours: bool = False
+    unsearched: Structures | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -78,8 +82,17 @@ def read_label_file(path: Path) -> LabelFile:
         )
     planes = [stack.pyramid(position)[0] for position in np.ndindex(stack.sizes)]
     if is_ours(file):
-        return LabelFile(list(zip(stack.channel_names, planes, strict=True)), origin, is_ours=True)
+        named = list(zip(stack.channel_names, planes, strict=True))
+        return LabelFile(named, origin, is_ours=True, unsearched=_unsearched_in(file, planes[0]))
     return LabelFile(_named(planes, stack.channel_names), origin)
+
+
+def _unsearched_in(file: Tiff, plane: Raster) -> Structures | None:
+    if not (found := re.search(f"<Description>{UNSEARCHED} ([^<]*)", file.file.ome_metadata)):
+        return None
+    outlines = outlines_in(found[1])
+    objects = pd.DataFrame({"class": UNSEARCHED, "label": np.arange(len(outlines)) + 1})
+    return Structures.from_outlines(outlines, objects, (plane.shape[0], plane.shape[1]))
 
 
 def is_ours(file: Tiff) -> bool:
@@ -178,6 +191,8 @@ def write_labels(path: Path, structures: Structures, spacing: Spacing | None) ->
     metadata = {"axes": "CYX"[len(names) == 1 :], "Creator": CREATOR, "Channel": {"Name": names}}
     if spacing:
         metadata |= {"PhysicalSizeY": spacing[0], "PhysicalSizeX": spacing[1]}  # type: ignore[dict-item]
+    if text := unsearched_text(structures):
+        metadata["Description"] = f"{UNSEARCHED} {text}"
     steps = lazy.pyramid_steps(structures.shape)
 
     def tiles(images: list[LazyImage]) -> Iterator[np.ndarray]:

@@ -156,7 +156,8 @@ def _from_planes(file: LabelFile, how: Importing, class_map: ClassMap | None) ->
                 f"{file.origin.name} is a stack of {len(file.planes)} unnamed planes: if each is a class, name them by "
                 "number (--class-map 1=glomerulus,2=tubule), or else use one 2-D label image."
             )
-    parts, origin = [Structures.empty(file.shape)], replace(file.origin, is_plane=True)
+    parts = [replace(Structures.empty(file.shape), unmapped=file.unsearched)]
+    origin = replace(file.origin, is_plane=True)
     for name, plane in planes:
         mask = Mask(plane) if file.is_ours else understood(plane, origin, how, None)
         parts.append(label_images.from_instances(mask, name, trusted=how.instances or file.is_ours))

@@ -14,6 +14,7 @@ from nephrolens.core.classes import KNOWN_CLASSES, REGION_NAMES, canonical, clas
 from nephrolens.core.errors import InputError
 from nephrolens.core.structures import Structures
 from nephrolens.io.drawing import Drawing, Region, ellipse, polygon, rectangle, spline
+from nephrolens.io.unsearched import outlines_in, unsearched_text
 
 # ImageScope numbers its region types and HALO names them. The others are arrows, rulers, pins and counters.
 _REGIONS = {"0": polygon, "1": rectangle, "2": ellipse, "Polygon": polygon, "Rectangle": rectangle, "Ellipse": ellipse}
@@ -94,13 +95,15 @@ def read_xml(file: IO[bytes], name: str) -> Drawing:
         raise InputError(f"{name} is not an ImageScope, HALO or ASAP file: export the outlines as GeoJSON.")
     drawing.program = "ASAP" if element.tag == "ASAP_Annotations" else "HALO" if is_halo else "ImageScope"
     drawing.mpp = _number(element.get("MicronsPerPixel") or "0") or None
+    drawing.add_unsearched(outlines_in(element.get("Unsearched")))
     return drawing
 
 
 def write_imagescope(path: Path, structures: Structures, mpp: float | None) -> None:
     """Write a layer for each class. Holes are negative regions, and the pieces of an object share its label."""
     with path.open("w", encoding="utf-8") as file:
-        file.write(f'<Annotations MicronsPerPixel="{mpp or 0:.6f}">\n')
+        aside = f' Unsearched="{text}"' if (text := unsearched_text(structures)) else ""
+        file.write(f'<Annotations MicronsPerPixel="{mpp or 0:.6f}"{aside}>\n')
         regions = written = 0
         for layer, name in enumerate(structures.classes, 1):
             red, green, blue = class_color(name)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from nephrolens._utils.progress import notify
 from nephrolens.core import run_length as rle
-from nephrolens.core.classes import KNOWN_CLASSES, REGION_NAMES, SEARCHED, UNSEARCHED
+from nephrolens.core.classes import KNOWN_CLASSES, REGION_NAMES, SEARCHED
 from nephrolens.core.errors import InputError
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures, within
@@ -19,6 +19,7 @@ from nephrolens.features.table import identify, measure_objects
 from nephrolens.io.outlines import StructuresLike, read_structures, write_structures
 from nephrolens.io.stored import read_stored
 from nephrolens.io.tables import write_table
+from nephrolens.io.unsearched import unsearched
 from nephrolens.pipeline.calibration import slide_stain
 from nephrolens.segmentation.nuclei import gathered, is_method, nuclei_in_bands, why_no_nuclei
 from nephrolens.settings import Importing, Settings, Staining
@@ -48,19 +49,17 @@ def nuclei_file(name: str) -> Path:
 def read_nuclei(source: StructuresLike, slide: Slide, how: Importing) -> Structures:
     """Nuclei may bear a class of their own, such as `Positive`. Cells, structures and regions beside them are none."""
     found = read_structures(source, slide, Importing(class_name="nucleus", outline_scale=how.outline_scale))
-    if beyond := found.unmapped and found.unmapped.of_class(UNSEARCHED):
-        notify(f"The given nuclei are of a part of {slide.name}. Elsewhere, the learned method finds them.")
-        found = Structures.concat([found, beyond.outside(SEARCHED)])
     is_plain, is_classed = found.is_class("nucleus", SEARCHED), ~found.is_class(*KNOWN_CLASSES, *REGION_NAMES, SEARCHED)
     if is_classed.any() and (plain := found.of_class("nucleus")):
         is_classed &= found.areas <= LARGEST_TO_MEDIAN * np.median(plain.areas)
         is_classed[found.holding(plain.centroids)[0]] = False
     if found and not (is_plain | is_classed).any():
         raise InputError(f"The nuclei were given as outlines of {', '.join(found.classes)}: choose the file of nuclei.")
-    if not is_classed.any():
-        return found.take(is_plain)
-    named = found.assign(**{"class": found.objects["class"].mask(is_classed, "nucleus")})
-    return named.take(is_plain | is_classed).numbered()
+    nuclei = found.assign(**{"class": found.objects["class"].mask(is_classed, "nucleus")}).take(is_plain | is_classed)
+    if beyond := unsearched(found):
+        notify(f"The given nuclei are of a part of {slide.name}. Elsewhere, the learned method finds them.")
+        nuclei = Structures.concat([nuclei, beyond.outside(SEARCHED)])
+    return nuclei.numbered() if is_classed.any() else nuclei
 
 
 def describe_nuclei(slide: Slide, nuclei: Structures, protocol: Protocol) -> pd.DataFrame:
