@@ -105,6 +105,14 @@ def test_a_kidney_stays_human_in_any_region_and_beside_shrunken_glomeruli(small,
     assert animals.readouts["percent_atrophic_tubules"].item() == 100
 
 
+@pytest.mark.parametrize(
+    ("labels", "parents"), [([1, 2], [0, 0]), ([1, 2], [-1, -1]), ([1, 2], ["cortex"] * 2), ([1, 1], [1, 1])]
+)
+def test_tufts_whose_parent_names_no_one_glomerulus_stay_apart(labels, parents):
+    tufts = {"class": "tuft", "label": labels, "parent": parents, "morphology_area": 1000.0}
+    assert readouts_of(pd.DataFrame(tufts | {"subject": "m", "group": "g"}))["tuft_area_um2"].tolist() == [1000]
+
+
 def test_the_list_of_read_outs_is_current():
     script = runpy.run_path(str(ROOT / "scripts" / "write_catalogue.py"))
     assert script["READOUT_PAGE"].read_text("utf-8") == script["readouts"]()

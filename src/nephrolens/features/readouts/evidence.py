@@ -98,13 +98,20 @@ class Evidence:
         """The `objects` of a class that count, cut ones among them."""
         return self._by_class.get(name, self.objects.head(0))
 
+    def parents(self, name: str) -> pd.Series:
+        """Those of a class's objects. Where labels repeat, a slide's name covers several images, and none is known."""
+        own = self.of_class(name)
+        given = self.table.reindex(columns=["parent", "label"]).iloc[own.index].set_axis(own.index)
+        repeats = given.assign(slide=own["slide"]).duplicated(["slide", "label"]).groupby(own["slide"]).transform("any")
+        return pd.to_numeric(given["parent"], errors="coerce").astype(float).mask(repeats)
+
     def inner(self, name: str, values: pd.Series) -> pd.Series:
         """For each object, the sum of `values` over the objects of a class that have it as their parent."""
         own = self.of_class(name).index
         if not len(own) or not {"parent", "label"} <= set(self.table):
             return pd.Series(np.nan, self.table.index)
         slides = self.objects["slide"]
-        sums = values.iloc[own].groupby([slides[own], self.table["parent"].iloc[own].astype(float)]).sum(min_count=1)
+        sums = values.iloc[own].groupby([slides[own], self.parents(name)]).sum(min_count=1)
         keys = pd.MultiIndex.from_arrays([slides, self.table["label"].iloc[slides.index].astype(float)])
         return pd.Series(sums.reindex(keys).to_numpy(), slides.index).reindex(self.table.index)
 

@@ -12,7 +12,9 @@ def _first_lobes(evidence: Evidence) -> pd.Series:
     rows = lobes.index.to_series()
     if lobes.empty or not {"parent", "label"} <= set(evidence.table):
         return rows
-    return rows.groupby([lobes["slide"], evidence.table["parent"].iloc[rows]]).transform("first").fillna(rows)
+    parents = evidence.parents("tuft")
+    parents = parents.where(parents > 0)  # other tools write 0 or -1 for none
+    return rows.groupby([lobes["slide"], parents]).transform("first").fillna(rows)
 
 
 def over_lobes(evidence: Evidence, values: pd.Series) -> pd.Series:
