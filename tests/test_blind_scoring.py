@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,8 +39,12 @@ def test_scores_become_read_outs_and_grades_and_follow_their_slides(tmp_path):
     about = {"group": ["sham", "sham", "uuo", "uuo"], "subject": list("1234")}
     study = nephrolens.run(small_sheet(tmp_path, "abcd", **about), out := tmp_path / "study", **QUICK)
     ratings, given = ratings_of(study), {"a": 0, "b": 1, "c": 3, "d": 4}
-    blind.draw_lots(ratings, lambda name: Work.of_entry(study, study.entry(name)), 50)
+    works = {entry.name: Work.of_entry(study, entry) for entry in study.entries}
+    blind.draw_lots(ratings, lambda name: replace(works[name], slide=works[name].slide.with_pixel_size(5)), 50)
+    blind.draw_lots(ratings, works.__getitem__, 50)
     items = ratings.items()
+    blind.draw_lots(ratings, works.__getitem__, 50)  # a second rater begins before the first has given a grade
+    assert (list(ratings.items().items()), ratings.plan()["mpp"]) == (list(items.items()), study.mpp)
     assert len(items) == len(study.table().query("`class` == 'glomerulus' and not touches_border"))
     for key, (name, _) in items.items():
         ratings.answer("one", key, Answer(given[name]))

@@ -70,16 +70,17 @@ def _fields(work: Work, count: int, rng: np.random.Generator) -> Picked:
 
 
 def draw_lots(ratings: Ratings, work_on: Callable[[str], Work], per_slide: int) -> None:
-    """Pick the pictures of any slide that has none yet. Every rater then gets the same ones, in the same order."""
+    """Pick the pictures of any slide that has none, or of all until someone scores. Every rater gets the same."""
     ratings.folder.mkdir(parents=True, exist_ok=True)
     with FileLock(ratings.folder / LOCK):  # two raters may begin at once
         _draw_lots(ratings, work_on, per_slide)
 
 
 def _draw_lots(ratings: Ratings, work_on: Callable[[str], Work], per_slide: int) -> None:
-    plan, rng, kind = ratings.plan(), np.random.default_rng(secrets.randbits(64)), ratings.kind
-    if plan["items"] and plan["per_slide"] != per_slide and not ratings.raters():
-        plan = {"items": []}  # nothing rests on the first lots yet
+    plan, kind = ratings.plan(), ratings.kind
+    rng = np.random.default_rng(seed := plan.get("seed", secrets.randbits(48)))
+    if not ratings.raters():  # nothing rests on the lots yet, and unless a slide has changed they fall as before
+        plan = {"items": []}
     per_slide, items = plan.get("per_slide", per_slide), plan["items"]
     drawn = {ratings.slide_of(*key) for key in {(row["folder"], row["content"], row["section"]) for row in items}}
     due, sides, sizes, lacks_cortex = [name for name in ratings.slides if name not in drawn], [], [], 0
@@ -91,8 +92,8 @@ def _draw_lots(ratings: Ratings, work_on: Callable[[str], Work], per_slide: int)
         lacks_cortex += not (work.regions and CORTEX in work.regions.classes)
         content = content_of(work.entry.files["slide"]) if work.entry else None
         for box, point in picked:
-            item = Item(secrets.token_hex(8), own.folder.path.name, content, own.section, box, point.tolist())
-            items.append(asdict(item))
+            where = own.folder.path.name, content, own.section, box, point.tolist()
+            items.append(asdict(Item(digest(seed, where)[:16], *where)))
             sides.append(max(box.shape) * work.slide.mpp)
             sizes.append(work.slide.mpp)
     if not items:
@@ -105,6 +106,7 @@ def _draw_lots(ratings: Ratings, work_on: Callable[[str], Work], per_slide: int)
         side = MARGIN * float(np.percentile(sides, 95)) if kind is GLOMERULI else FIELD_UM
         ratings.save_plan(
             items=sorted(items, key=lambda row: digest(row["id"])),
+            seed=seed,
             per_slide=per_slide,
             side_um=plan.get("side_um", side),
             mpp=max(plan.get("mpp", 0), *sizes, side / MOST_PIXELS),
