@@ -78,7 +78,9 @@ def test_two_raters_score_blind_and_one_resumes(viewer, dock, tmp_path):
     shown += [f"{layer.name} {layer.metadata} {layer.source}" for layer in viewer.layers]
     assert not [text for text in shown if "sham" in text or "uuo" in text or "mouse" in text.replace("the mouse", "")]
     score("5", "1")
-    dock.press(panel, "Stop")
+    panel.rater.setCurrentText("someone else")
+    score("3")
+    assert panel.position.text() == "first rater has scored 1 of 3."
     panel.rater.setCurrentText(" First  Rater")
     dock.press(panel, "Start")
     assert panel.position.text().startswith("Picture 2 of 3")

@@ -55,6 +55,7 @@ class BlindScoring(Panel):
         self.rater = self.choice("Rater", [], "Your name. Type the same one to go on where you stopped.")
         self.rater.setEditable(True)
         self.rater.lineEdit().setPlaceholderText("your name")
+        self.rater.editTextChanged.connect(self.action(self.stop))  # or the next grades would be the last rater's
         self.fold()
         tip = "Drawn by lot from each slide. The number is fixed once anyone has scored."
         self.per_slide = self.row("Per slide", QSpinBox(minimum=1, maximum=5000), tip)
@@ -112,6 +113,7 @@ class BlindScoring(Panel):
 
     def _on_kind(self) -> None:
         self.stop()
+        self.position.clear()
         kind, plan = KINDS[self.kind.currentIndex()], dict[str, Any]()
         if study := self.session.study:
             ratings, typed = Ratings.of(study.path, kind, study.entries, study.folder), self.rater.currentText()
@@ -139,6 +141,7 @@ class BlindScoring(Panel):
 
     def start(self) -> None:
         self.stop()
+        self.position.clear()
         self._open_study()
         session, rater, per_slide = self.session, self.rater.currentText(), self.per_slide.value()
         if not session.study and not session.work.structures and session.own_outlines():
