@@ -17,6 +17,11 @@ def test_each_scene_is_a_layer_and_the_open_button_asks_which(viewer, dock, tmp_
     assert [one.name for one in viewer.layers] == ["a#2"]
 
 
+def test_a_slide_leaves_a_class_its_name(tmp_path):
+    tifffile.imwrite(path := str(tmp_path / "cortex.tif"), pink((20, 20)))
+    assert slide_reader(path)(path)[0][1]["name"] == "cortex (slide)"
+
+
 def test_of_folders_only_zarr_is_ours(tmp_path):
     (tmp_path / "a.zarr").mkdir()
     assert slide_reader(str(tmp_path)) is None and slide_reader(str(tmp_path / "a.zarr"))

@@ -15,7 +15,7 @@ from napari.utils.colormaps import CyclicLabelColormap
 
 from nephrolens._utils.progress import notify
 from nephrolens.core import lazy
-from nephrolens.core.classes import KNOWN_CLASSES, canonical, class_color
+from nephrolens.core.classes import KNOWN_CLASSES, REGION_NAMES, canonical, class_color
 from nephrolens.core.errors import InputError
 from nephrolens.core.lazy import LazyImage, Raster
 from nephrolens.core.regions import FOUND, RANK
@@ -308,6 +308,11 @@ def labels_layer(labels: Raster, name: str, path: Path) -> LayerData:
     return levels if len(levels) > 1 else levels[0], style, "labels"
 
 
+def name_for(slide: Slide) -> str:
+    """A slide's layer leaves the name of a class to that class's own."""
+    return f"{slide.name} (slide)" if slide.name in (*KNOWN_CLASSES, *REGION_NAMES) else slide.name
+
+
 def slide_layer(slide: Slide, path: Path | None = None) -> LayerData:
     """A slide as napari's layer data: lazy, multiscale and in µm. Levels that the file lacks are made on demand."""
     levels = list(slide.levels)
@@ -315,7 +320,7 @@ def slide_layer(slide: Slide, path: Path | None = None) -> LayerData:
         rows, cols = levels[-1].shape[:2]
         levels.append(lazy.resampled(levels[-1], (math.ceil(rows / 4), math.ceil(cols / 4)), (4, 4)))
     levels[-1] = np.asarray(levels[-1])
-    style: dict[str, Any] = {"name": slide.name, "rgb": not slide.is_gray, "multiscale": len(levels) > 1}
+    style: dict[str, Any] = {"name": name_for(slide), "rgb": not slide.is_gray, "multiscale": len(levels) > 1}
     style["metadata"] = {SLIDE: slide} | ({FILE: str(path)} if path else {})
     style |= {} if slide.is_gray else {"interpolation2d": "linear"}  # a grey image may be a mask
     if slide.known_spacing:

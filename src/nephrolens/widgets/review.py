@@ -267,7 +267,8 @@ class Review(Panel):
     def _set_blind(self) -> None:
         self.session.is_blind = self.blind.isChecked()
         for state in self.session.slides:
-            state.canvas.image.name = "slide" if self.session.is_blind or not state.work else state.work.slide.name
+            work = None if self.session.is_blind else state.work
+            state.canvas.image.name = layers.name_for(work.slide) if work else "slide"
         self.session.blinding_changed.emit()
 
     def next_slide(self) -> None:
