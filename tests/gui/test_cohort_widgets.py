@@ -1,6 +1,8 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import simulated, type_in
 from PIL import Image
@@ -9,9 +11,13 @@ from qtpy.QtCore import QPoint, Qt
 from nephrolens import InputError
 from nephrolens.cohort.notebook import Notebook
 from nephrolens.cohort.study import PENDING
+from nephrolens.cohort.work import Work
+from nephrolens.io.outlines import read_structures
+from nephrolens.io.slides import open_slide
 from nephrolens.plots.objects import drawn_points
 from nephrolens.reports.page import shown
 from nephrolens.widgets import study_jobs
+from nephrolens.widgets.score import _as_entry
 
 LEFT = Qt.MouseButton.LeftButton
 
@@ -141,7 +147,7 @@ def test_ranked_maps(viewer, dock, study):
     assert (study.path / "ranks.csv").is_file()
 
 
-def test_a_score_is_fitted_and_shown_on_the_slide(viewer, dock, cohort, tmp_path):
+def test_a_score_is_fitted_and_shown_on_the_slide(viewer, dock, cohort, tmp_path, monkeypatch):
     table = simulated(0, 9, 4, features=2, effect=2, paired=False, groups=["S0", "S2"])
     table.rename(columns={"f0": "mrps_nuclei", "f1": "mrps_perimeter", "group": "grade"}).to_csv(tmp_path / "a.csv")
     panel = dock("Score")
@@ -149,35 +155,60 @@ def test_a_score_is_fitted_and_shown_on_the_slide(viewer, dock, cohort, tmp_path
     panel.out.setText(str(tmp_path / "score"))
     assert "Obuchowski" in dock.press(panel, "Fit")
     viewer.open(cohort.with_name("control0.tif"), plugin="napari-nephrolens")
+    outlines = read_structures(cohort.with_name("control0.geojson"), open_slide(cohort.with_name("control0.tif")))
+    nuclei = outlines.of_class("glomerulus").assign(**{"class": "nucleus"})
+    panel.session.change(lambda work: work.with_nuclei(nuclei, None))
+    dock.wait()
     assert "outside the range" in dock.press(panel, "Apply")
-    assert panel.scores["grade"].tolist() == ["2"]
+    assert panel.scores[["grade", "mrps_nuclei"]].to_numpy().tolist() == [["2", 1]]
     assert np.isfinite(viewer.layers["exponent"].data).any()
+    fitted, scores = panel.fitted, panel.scores
+    monkeypatch.setattr("nephrolens.widgets.score.score_fit", lambda *_: fitted)
+    dock.press(panel, "Fit")
+    assert panel.scores is None and "exponent" not in viewer.layers
+    panel._show_scores(scores, is_of_open_slide=True)
     viewer.layers.clear()
     assert panel.scores is None
+
+
+def test_a_study_slide_is_graded_as_its_sheet_describes_it(study, tmp_path):
+    entry = replace(study.entries[0], stain="silver")
+    own = _as_entry(Work.of_entry(study, entry), entry.files["slide"], tmp_path)
+    assert (own.stain, own.about["subject"]) == ("silver", entry.about["subject"])
 
 
 def test_patterns_are_a_layer_with_names(viewer, dock, study):
     panel = dock("Patterns")
     panel.session.open_study(study)
     panel.embedding.setCurrentText("features")
+    type_in(panel.numbers["measure_at"], "0,501")
     dock.press(panel, "Find patterns")
+    assert (panel.model.recipe.mpp, panel.session.settings) == (0.501, study.settings)
     assert np.count_nonzero(viewer.layers["patterns"].data) == 4
     assert panel.gallery.count()
     type_in(panel.name, "fibrosis")
     dock.wait()
     assert "fibrosis" in (study.path / "patterns" / "patches.csv").read_text()
+    assert viewer.layers["patterns"].features["pattern"][1] == "fibrosis"
     panel.session.close_study()
     assert (panel.model, panel.out.text(), panel.gallery.count()) == (None, "", 0)
 
 
-def test_a_taught_model_is_used_next(dock, cohort, tmp_path):
+def test_a_taught_model_is_used_next(dock, cohort, tmp_path, monkeypatch):
     panel, sheet = dock("Train"), tmp_path / "one.csv"
-    sheet.write_text(f"slide,structures\n{cohort.with_name('control0.tif')},{cohort.with_name('control0.geojson')}")
-    panel.session.set("classes", "tubule")
+    (tmp_path / "a.geojson").write_text(cohort.with_name("control0.geojson").read_text().replace("tubule", "cast"))
+    sheet.write_text(f"slide,structures\n{cohort.with_name('control0.tif')},a.geojson")
+    panel.session.set("classes", "glomerulus")
+    panel.classes.setText("cast")
     panel.source.setText(str(sheet))
     panel.out.setText(str(tmp_path / "a.onnx"))
     assert "held aside" in dock.press(panel, "Train")
-    assert panel.session.settings.finding.model == str(tmp_path / "a.onnx")
+    finding = panel.session.settings.finding
+    assert (finding.model, finding.classes) == (str(tmp_path / "a.onnx"), ("glomerulus", "cast"))
+    monkeypatch.setattr("nephrolens.widgets.train.train", lambda *_, **__: pd.DataFrame({"used": [False]}))
+    panel.out.setText(str(tmp_path / "worse.onnx"))
+    assert "Nothing has changed" in dock.press(panel, "Train")
+    assert panel.session.settings.finding == finding
 
 
 def test_fine_tuning_shows_its_curves(dock, cohort, tmp_path, monkeypatch):

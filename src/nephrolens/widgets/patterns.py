@@ -22,10 +22,14 @@ from nephrolens.io.outputs import replacing
 from nephrolens.io.slides import open_slide
 from nephrolens.settings.choices import EMBEDDINGS, HELP
 from nephrolens.widgets import layers
-from nephrolens.widgets.panel import FOLDER, Panel, chosen_options, number, patterns_of, required, text_of
+from nephrolens.widgets.panel import FOLDER, UNSET, Panel, chosen_options, number, patterns_of, required, text_of
 from nephrolens.widgets.views import THUMBNAIL, Gallery, TableView, refill
 
 MAP = "patterns"
+
+
+def _features(model: PatternModel) -> pd.DataFrame:
+    return pd.DataFrame({"index": range(len(model.names) + 1), "pattern": ["no tissue", *model.names]})
 
 
 class Patterns(Panel):
@@ -46,7 +50,10 @@ class Patterns(Panel):
         self.lines |= self.options("baseline", "covariates") | {
             name: self.path(name.capitalize(), HELP[name], FOLDER) for name in ("saved", "weights")
         }
-        self.setting("measure_at", "region", "stain")
+        tip = "The pixel size, in µm, at which patches of 256 pixels are cut. The study's own doesn't change."
+        self.numbers["measure_at"] = self.row("Measure at", QLineEdit(placeholderText=UNSET), tip)
+        self.lines |= self.options("region")
+        self.setting("stain")
         self.buttons(
             ("Find patterns", self.find, "Descriptions of patches are kept, so a second run is quick."),
             ("Open report", lambda: self.open_report(required(self.out, "the results folder")), "In your browser."),
@@ -82,10 +89,11 @@ class Patterns(Panel):
         )
         out, settings = required(self.out, "a results folder"), self.session.settings
         options: dict[str, Any] = chosen_options(self.lines) | {
-            name: number(line, name) for name, line in self.numbers.items()
+            name: number(line, line.accessibleName().lower()) for name, line in self.numbers.items()
         }
         options |= {"embedding": self.embedding.currentText(), "count": options["count"] and int(options["count"])}
-        self.runner.start(lambda: patterns(source, out, settings=settings, **options), lambda _: self.load())
+        options |= {"stain": settings.staining.stain, "outline_scale": settings.importing.outline_scale}
+        self.runner.start(lambda: patterns(source, out, **options), lambda _: self.load())
 
     def _slide(self, name: str) -> Slide:
         assert self.model
@@ -109,6 +117,7 @@ class Patterns(Panel):
             self._show_pattern()
             if show:
                 self.say(f"{len(model.names)} patterns in {len(self.patches):,} patches. Look at each, and name it.")
+                self.reveal(self.gallery)
                 self.show_map()
 
         self.runner.start(job, done)
@@ -124,7 +133,7 @@ class Patterns(Panel):
             f'<span style="color: rgb{pattern_color(k)}">██</span>&nbsp;<nobr>{html.escape(name)}</nobr>'
             for k, name in enumerate(self.model.names, 1)
         )
-        self.legend.setText(" &nbsp; ".join(keys))
+        self.legend.setText("&nbsp;&nbsp; ".join(keys))
         refill(self.pattern, titles, titles[place])
         self.name.setText(self.model.names[place])
         self.gallery.display(dict(enumerate(self._pictures.get(place + 1, []))))
@@ -145,6 +154,8 @@ class Patterns(Panel):
 
             self.runner.start(job)
             self._show_pattern()
+            if self.session.current and (layer := self.session.canvas.get(MAP)) is not None:
+                layer.features = _features(self.model)
 
     def show_map(self) -> None:
         model = self.model
@@ -156,7 +167,6 @@ class Patterns(Panel):
             self.runner.start(lambda: pattern_map(own, self._slide(name), model.recipe.mpp), lambda made: put(*made))
 
         def put(numbers: np.ndarray, step: Any) -> None:
-            features = pd.DataFrame({"index": range(len(model.names) + 1), "pattern": ["no tissue", *model.names]})
             self.session.canvas.put(
                 MAP,
                 Labels,
@@ -164,7 +174,7 @@ class Patterns(Panel):
                 step=step,
                 name=MAP,
                 colormap=layers.label_colors(map(pattern_color, range(1, len(model.names) + 1))),
-                features=features,
+                features=_features(model),
                 opacity=0.5,
             ).editable = False
 

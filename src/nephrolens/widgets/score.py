@@ -68,11 +68,13 @@ class Score(TablePanel):
         self.fitted = None
         refill(self.plot, [])
         self.figure.clear()
+        self._show_scores(None)
+        if self.session.current and self.session.canvas.colored_by == "exponent":
+            self.session.canvas.uncolor()
 
     def _forget_grade(self) -> None:
         if self._is_of_open_slide:
-            self.scores = None
-            self.table.display(None)
+            self._show_scores(None)
 
     def _on_grade(self) -> None:
         self._chosen_grade = self.grade.currentText()
@@ -94,6 +96,7 @@ class Score(TablePanel):
         grade, out, options = self.grade.currentText(), required(self.out, "a score folder"), chosen_options(self.lines)
 
         def done(fit: Fit) -> None:
+            self.forget_results()
             self.fitted = fit
             refill(self.plot, score_report.figures(fit))
             self._draw()
@@ -105,9 +108,11 @@ class Score(TablePanel):
             caption = self.plot.currentText()
             self.runner.start(lambda: score_report.figures(fit)[caption], self.figure.display)
 
-    def _show_scores(self, scores: pd.DataFrame, is_of_open_slide: bool = False) -> None:
+    def _show_scores(self, scores: pd.DataFrame | None, is_of_open_slide: bool = False) -> None:
         self.scores, self._is_of_open_slide = scores, is_of_open_slide
-        self.table.display(scores[SHOWN])
+        self.table.display(None if scores is None else scores[SHOWN])
+        if scores is not None:
+            self.reveal(self.table)
 
     def apply(self) -> None:
         formula, settings = read_formula(required(self.out, "the score folder")), self.session.settings
@@ -125,31 +130,8 @@ class Score(TablePanel):
             work = work.with_pixel_size(mpp) if mpp and not work.slide.known_spacing else work
             work = _outlined_as_fitted(work, formula)
             with TemporaryDirectory() as scratch:
-                files = {
-                    "slide": path,
-                    "structures": write_structures(Path(scratch) / "outlines.parquet", work.structures, None),
-                }
-                files |= (
-                    {"regions": write_structures(Path(scratch) / "regions.parquet", work.regions, None)}
-                    if work.regions
-                    else {}
-                )
-                results.append(
-                    score_apply(
-                        formula,
-                        [
-                            Entry(
-                                work.slide.name,
-                                files,
-                                work.slide.mpp,
-                                section=work.entry.section if work.entry else None,
-                            )
-                        ],
-                        scratch,
-                        stain=settings.staining.stain,
-                        classes="",
-                    )
-                )
+                entry = _as_entry(work, path, Path(scratch))
+                results.append(score_apply(formula, [entry], scratch, stain=settings.staining.stain, classes=""))
                 results.append(tables.read_table(Path(scratch) / CONTRIBUTIONS, ["class", "label"]))
             return work
 
@@ -160,6 +142,18 @@ class Score(TablePanel):
                 self.say(f"Grade {grade}. Each object is coloured by its exponent, which is what it adds to the score.")
 
         self.session.change(step, done)
+
+
+def _as_entry(work: Work, slide: Path, folder: Path) -> Entry:
+    """The slide as the window has it, with its corrected outlines and nuclei saved in `folder`."""
+    entry = work.entry or Entry(work.slide.name, {})
+    files = {what: file for what, file in entry.files.items() if what == "nuclei"}
+    files |= {"slide": slide, "structures": write_structures(folder / "outlines.parquet", work.structures, None)}
+    for what, own in (("regions", work.regions), ("nuclei", work.corrected_nuclei)):
+        if own:
+            files[what] = write_structures(folder / f"{what}.parquet", own, None)
+    stain = work.study.stain_of(entry) if work.study else None
+    return Entry(entry.name, files, work.slide.mpp, stain, section=entry.section, about=entry.about)
 
 
 def _outlined_as_fitted(work: Work, formula: Formula) -> Work:

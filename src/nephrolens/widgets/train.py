@@ -4,15 +4,17 @@ from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCheckBox, QLabel, QSpinBox
+from qtpy.QtWidgets import QCheckBox, QLabel, QLineEdit, QSpinBox
 
 from nephrolens.api.learning import can_train, next_model_in, train
 from nephrolens.cohort.training_set import reviewed
 from nephrolens.io import tables
 from nephrolens.plots.prediction import learning_curves
+from nephrolens.segmentation.finders import wanted_classes
+from nephrolens.settings import Finding
 from nephrolens.settings.choices import ALL_CLASSES, HELP, NEEDS_TORCH, TRAINING_EPOCHS
 from nephrolens.widgets.figure_view import FigureView
-from nephrolens.widgets.panel import FOLDER, Panel, patterns_of, required, text_of
+from nephrolens.widgets.panel import FOLDER, UNSET, Panel, patterns_of, required, text_of
 
 
 class Train(Panel):
@@ -28,7 +30,8 @@ class Train(Panel):
         self.source.setPlaceholderText("the open study or slides")
         self.out = self.path("Save as", "The model file to write.", "*.onnx", saving=True)
         self.out.setPlaceholderText("in the open study")
-        self.setting("classes")
+        tip = "What to teach, with commas between. By default, all that you imported or corrected."
+        self.classes = self.row("Classes", QLineEdit(placeholderText=UNSET), tip)
         self.fold()
         self.full = self.row("Fine-tune", QCheckBox(enabled=can_train()), HELP["full"])
         if not can_train():
@@ -47,8 +50,17 @@ class Train(Panel):
             return next_model_in(study.path)
         return required(self.out, "where to save the model")
 
+    def _find_also(self, model: Path) -> None:
+        """The next run finds what was taught, and all that the last one did."""
+        study, before = self.session.study, self.session.settings.finding.classes
+        if study and not (before or any("structures" in one.files for one in study.entries)):
+            self.session.set("classes", ALL_CLASSES)
+        elif (before or text_of(self.classes)) and ALL_CLASSES not in before:
+            taught = wanted_classes(Finding(model=str(model)))
+            self.session.set("classes", ",".join(dict.fromkeys([*before, *taught])))
+
     def train(self) -> None:
-        out, settings = self._out(), self.session.settings
+        out, settings = self._out(), self.session.settings.changed(classes=text_of(self.classes))
         epochs, history = self.epochs.value() if self.full.isChecked() else None, []
         works = [state.work for state in self.session.slides if state.work and state.work.structures]
         source: Any = text_of(self.source) or (self.session.study and self.session.study.path)
@@ -60,13 +72,13 @@ class Train(Panel):
             self.runner.post(lambda: self.figure.display(figure))
 
         def done(results: Any) -> None:
+            if not (epochs or results["used"].any()):
+                self.say("Nothing has changed.")
+                return
             finds_nuclei = "nucleus" in (results if epochs else results["class"].tolist())
             self.session.set("nuclei" if finds_nuclei else "model", str(out))
-            study = self.session.study
-            if study and not (
-                finds_nuclei or settings.finding.classes or any("structures" in one.files for one in study.entries)
-            ):
-                self.session.set("classes", ALL_CLASSES)  # or the next run would find only what was taught
+            if not finds_nuclei:
+                self._find_also(out)
             users = "Nuclei and Measure now use" if finds_nuclei else "Segment now uses"
             self.say(f"{users} {out}. For the whole cohort, press Run in Study.")
 
