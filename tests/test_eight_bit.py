@@ -27,7 +27,7 @@ def test_a_convolution_is_exact_at_any_size_and_level(shape, taps, border, is_ex
     rng = np.random.default_rng(0)
     pixels = rng.choice([0, 255] if is_extreme else range(256), shape).astype(np.uint8)
     weights = rng.choice([-63, 63] if is_extreme else range(-63, 64), (48, shape[2], taps, taps)).astype(np.int8)
-    bias, gain = rng.integers(-9999, 9999, 48, np.int32), np.geomspace(1e-4, 0.5, 48, dtype=np.float32)
+    bias, gain = rng.integers(-9999, 9999, 48, np.int32), np.geomspace(1e-5, 1e4, 48, dtype=np.float32)
     monkeypatch.setattr(winograd, "WORTH_A_THREAD", 1)
     with ThreadPoolExecutor() as pool:
         found = winograd.Convolution(weights, bias, gain, 100, border)(pixels[None], pool, 3)[0]

@@ -46,11 +46,15 @@ class Lanes:
     def picked(self, positions: Sequence[int]) -> Self:
         return self.apply("shuffle_vector", self, ir.VectorType(INT, len(positions))(list(positions)))
 
-    def clipped(self, low: int, high: int) -> Self:
-        value = self.value
-        for sign, limit in ((">", value.type(low)), ("<", value.type(high))):
-            value = self.builder.select(self.builder.icmp_signed(sign, value, limit), value, limit)
-        return type(self)(self.builder, value)
+    def _limited(self, sign: str, limit: int) -> Self:
+        pair = self.value, self.value.type(limit)
+        return type(self)(self.builder, self.builder.select(self.builder.icmp_signed(sign, *pair), *pair))
+
+    def at_least(self, low: int) -> Self:
+        return self._limited(">", low)
+
+    def at_most(self, high: int) -> Self:
+        return self._limited("<", high)
 
     def paired_products(self, other: Self) -> Self:
         """The sum of the products in each two neighbouring lanes of 16 bits, which is one instruction on x86."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numba.core.codegen import get_host_cpu_features
+from numba.core.registry import cpu_target
 
 from nephrolens._utils.jit import kernel
 from nephrolens._utils.lanes import BYTE, FLOAT, INT, SHORT, Lanes, Memory, summed, unrolled
@@ -73,8 +73,9 @@ def _gathering(side: int) -> Callable[[tuple[Any, ...]], None]:
         shift, scale, level = bias.load(INT, CHANNELS), gain.load(FLOAT, CHANNELS), zero.load(INT, CHANNELS)
         for n, total in enumerate(_both_ways(gathered, read)):
             exact = (total * NINTH).apply("ashr", 6) + shift  # divided by 24²
-            whole = exact.to(FLOAT, "sitofp").apply("fmul", scale).apply("fadd", ROUNDER).to(INT, "bitcast") + level
-            (out + line * (n // side) + depth * (n % side)).store(whole.clipped(0, 255).to(BYTE, "trunc"))
+            whole = exact.to(FLOAT, "sitofp").apply("fmul", scale).apply("fadd", ROUNDER).to(INT, "bitcast")
+            byte = (whole.at_least(0) + level).at_least(0).at_most(255).to(BYTE, "trunc")
+            (out + line * (n // side) + depth * (n % side)).store(byte)
 
     return gather
 
@@ -129,7 +130,7 @@ def _convolve(
 @cache
 def suits_processor() -> bool:
     """Arm, and x86 with VNNI, have dot products of bytes, which ONNX Runtime uses and 16-bit terms can't."""
-    features = set(get_host_cpu_features().split(","))
+    features = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
     return "+avx2" in features and not features & {"+avxvnni", "+avx512vnni"}
 
 
@@ -138,7 +139,7 @@ def border_of(node: onnx.NodeProto, weights: np.ndarray) -> int | None:
     how, (outputs, inputs, *size) = {one.name: list(one.ints) for one in node.attribute}, weights.shape
     strides, pads = set(how.get("strides", [1])), set(how.get("pads", [0]))
     is_plain = size in ([3, 3], [4, 4]) and strides == {1} and len(pads) == 1
-    fits = outputs % CHANNELS == inputs % 2 == 0 and inputs <= MAX_DEPTH
+    fits = outputs % CHANNELS == inputs % 2 == 0 and CHANNELS // 2 <= inputs <= MAX_DEPTH
     is_safe = 255 * np.abs(weights).sum(axis=(1, 2, 3)).max() < MAX_SUM
     return pads.pop() if suits_processor() and is_plain and fits and is_safe else None
 
