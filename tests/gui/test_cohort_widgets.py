@@ -192,6 +192,10 @@ def test_patterns_are_a_layer_with_names(viewer, dock, study):
     assert viewer.layers["patterns"].features["pattern"][1] == "fibrosis"
     panel.session.close_study()
     assert (panel.model, panel.out.text(), panel.gallery.count()) == (None, "", 0)
+    panel.embedding.setCurrentText("resnet")
+    panel.session.open_study(study)
+    dock.wait()
+    assert (panel.embedding.currentText(), panel.slide.currentText(), panel.name.text()) == ("features", "", "fibrosis")
 
 
 def test_a_taught_model_is_used_next(dock, cohort, tmp_path, monkeypatch):

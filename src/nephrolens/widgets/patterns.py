@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from napari.layers import Labels
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QSignalBlocker, Qt
 from qtpy.QtWidgets import QLabel, QLineEdit
 
 from nephrolens.api.patterns import METRICS, patterns
@@ -113,12 +113,16 @@ class Patterns(Panel):
             self.patches, self._pictures = result
             metrics = read_json(folder / METRICS, "metrics", 1)["groups"] if (folder / METRICS).is_file() else None
             self.table.display(metrics and pd.DataFrame(metrics).T.reset_index(names="features"))
+            self.embedding.setCurrentText(model.recipe.embedding)
             refill(self.slide, model.slides)
             self._show_pattern()
             if show:
                 self.say(f"{len(model.names)} patterns in {len(self.patches):,} patches. Look at each, and name it.")
                 self.reveal(self.gallery)
                 self.show_map()
+            else:
+                with QSignalBlocker(self.slide):
+                    self.slide.setCurrentIndex(-1)  # or choosing the first slide would be no change
 
         self.runner.start(job, done)
 
