@@ -13,9 +13,11 @@ import nephrolens
 from nephrolens import InputError
 from nephrolens.analysis import validation
 from nephrolens.analysis.dataset import Dataset
+from nephrolens.analysis.formula import Formula, Term
 from nephrolens.analysis.outcome import outcome_of, predict
 from nephrolens.analysis.patterns import Patterns
 from nephrolens.analysis.score import _kendall, fit_score, logistic_lasso
+from nephrolens.api.scoring import settings_of
 
 TRUTH = np.arange(16) >= 9
 FIRST = np.array([1, 2, 2, 3, 5, 4, 6, 3, 8, 5, 7, 7, 9, 4, 6.5, 10])
@@ -136,6 +138,13 @@ def test_from_graded_slides_to_a_grade_for_a_new_one(tmp_path):
     assert pd.read_csv(tmp_path / "new" / "contributions.csv")["exponent"].mean() == pytest.approx(
         scores["exponent"][0]
     )
+
+
+@pytest.mark.parametrize(("fitted", "sizing"), [("pathomics", "morphology"), ("nuclei,color", "color")])
+def test_new_slides_get_the_sizes_that_weighted_the_objects_of_the_fit(fitted, sizing):
+    term = Term("nuclei_count", "", 1, 0, 0, 1)
+    formula = Formula("glomerulus", 0, [term], ["0", "1"], [0], {"settings": {"features": fitted.split(",")}})
+    assert set(settings_of(formula).measuring.features) == {"nuclei", sizing}
 
 
 def aucs(patches, descriptions, outcomes):

@@ -23,7 +23,7 @@ from nephrolens.cohort.study import COMPARISON, Study
 from nephrolens.core.classes import KNOWN_CLASSES, ClassMapLike
 from nephrolens.core.errors import InputError
 from nephrolens.core.slide import SAME_PIXEL_SIZE
-from nephrolens.features.sets import family_of, sets_holding
+from nephrolens.features.sets import SETS, families_of, family_of, sets_holding
 from nephrolens.io import tables
 from nephrolens.io.atomic import output_path, write_json
 from nephrolens.io.identity import content_of
@@ -40,6 +40,7 @@ from nephrolens.stains.model import StainModel
 
 MODEL, METRICS = "model.json", "metrics.json"
 SUBJECTS, SCORES, CONTRIBUTIONS = "subjects.csv", "scores.csv", "contributions.csv"
+_SIZING = "morphology", "radiomics", "color", "histolens"  # the first that is measured gives the objects their weights
 _MEASURING = (
     "nuclei",
     "stain_vectors",
@@ -185,9 +186,11 @@ def settings_of(formula: Formula) -> Settings:
     if not all(map(family_of, formula.features)):
         raise InputError("This score was fitted on another tool's features: give it a table of them, not slides.")
     stored = with_options(None, about.get("settings", {}))
+    fitted = families_of(stored.measuring.features)
+    sizing = [name for name in _SIZING if SETS[name][0] in fitted][:1]
     return stored.changed(
         stain=None,
-        features=sets_holding(formula.features) or ["morphology"],
+        features=list(dict.fromkeys([*sets_holding(formula.features), *sizing])) or ["morphology"],
         measure_at=about.get("mpp"),
         nuclei=stored.measuring.nuclei if is_method(stored.measuring.nuclei) else None,
         outline_scale=None,

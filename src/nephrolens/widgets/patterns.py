@@ -156,7 +156,7 @@ class Patterns(Panel):
                 with replacing(folder) as scratch:
                     tables.write_table(scratch / PATCHES, table)
 
-            self.runner.start(job)
+            self.runner.start(job, lambda _: self.say("For the names in the report and its maps, press Find patterns."))
             self._show_pattern()
             if self.session.current and (layer := self.session.canvas.get(MAP)) is not None:
                 layer.features = _features(self.model)
