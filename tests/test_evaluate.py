@@ -59,3 +59,19 @@ def test_only_what_the_truth_excludes_is_not_scored():
     row = nephrolens.evaluate(found.numbered(), truth).iloc[0]
     assert (row["found"], row["specificity"]) == (2, pytest.approx(1 - 100 / (5000 - 900)))
     assert nephrolens.evaluate(truth, found.numbered())["true"].item() == 3
+
+
+def test_outlines_that_overlap_are_compared_whole_and_match_once():
+    found = Structures.concat([GLOMERULUS, box("glomerulus", 12, 12, 36, 36), box("glomerulus", 10, 40, 40, 60)])
+    truth = Structures.concat([GLOMERULUS, box("glomerulus", 10, 35, 40, 60)])
+    row = nephrolens.evaluate(found.numbered(), truth.numbered()).iloc[0]
+    assert (row["matched"], row["dice"]) == (2, 1)
+    assert row["area_bias"] == pytest.approx(1500 / 1650 - 1)
+    assert row["panoptic_quality"] == pytest.approx(2 * (1 + 0.8) / 5)
+
+
+def test_zones_are_scored_and_never_taken_for_unnamed_labels():
+    found = Structures.concat([GLOMERULUS, box("cortex", 0, 0, 100, 40)])
+    scores = nephrolens.evaluate(found, box("cortex", 0, 0, 100, 60))
+    assert scores[["class", "dice"]].to_numpy().tolist() == [["cortex", 0.8]]
+    assert nephrolens.evaluate(found, np.asarray(GLOMERULUS))["class"].tolist() == ["glomerulus"]

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import shapely
 
+from nephrolens._utils.jit import kernel
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box, grid, map_tiles
 
@@ -28,31 +30,48 @@ class Overlap:
     pixels: float  # NaN where the size of the image is unknown
 
 
+@kernel
+def _shared(
+    runs: np.ndarray, offsets: np.ndarray, others: np.ndarray, other_offsets: np.ndarray, pairs: np.ndarray
+) -> np.ndarray:
+    """How many pixels the two masks of each pair have in common."""
+    shared = np.zeros(len(pairs), np.int64)
+    for n in range(len(pairs)):
+        i, j = offsets[pairs[n, 0]], other_offsets[pairs[n, 1]]
+        while i < offsets[pairs[n, 0] + 1] and j < other_offsets[pairs[n, 1] + 1]:
+            if runs[i, 0] == others[j, 0]:
+                shared[n] += max(min(runs[i, 2], others[j, 2]) - max(runs[i, 1], others[j, 1]), 0)
+            if (runs[i, 0], runs[i, 2]) < (others[j, 0], others[j, 2]):
+                i += 1
+            else:
+                j += 1
+    return shared
+
+
+def _pairs(found: Structures, truth: Structures) -> pd.DataFrame:
+    """Each object is compared whole, as drawn outlines may overlap. Of pairs that compete, the best counts."""
+    ours, theirs = shapely.STRtree(shapely.box(*truth.boxes.T)).query(shapely.box(*found.boxes.T))
+    shared = _shared(found.runs, found.offsets, truth.runs, truth.offsets, np.column_stack([ours, theirs]))
+    iou = shared / (found.areas[ours] + truth.areas[theirs] - shared).clip(1)
+    chosen, ours_taken, theirs_taken = np.zeros(len(iou), bool), np.zeros(len(found), bool), np.zeros(len(truth), bool)
+    for k in np.argsort(-iou, kind="stable")[: np.sum(iou > MATCH_IOU)]:
+        if not (ours_taken[ours[k]] or theirs_taken[theirs[k]]):
+            chosen[k] = ours_taken[ours[k]] = theirs_taken[theirs[k]] = True
+    ours, theirs, iou = ours[chosen], theirs[chosen], iou[chosen]
+    labels = {"found_label": found.labels[ours], "true_label": truth.labels[theirs]}
+    return pd.DataFrame({**labels, "iou": iou, "found_area": found.areas[ours], "true_area": truth.areas[theirs]})
+
+
 def overlap(found: Structures, truth: Structures) -> Overlap:
-    """Compare two sets of objects of one class. A pair matches when its IoU exceeds one half, so at most once."""
-    positions = [np.arange(1, len(one) + 1) for one in (found, truth)]
+    """Compare two sets of objects of one class. An object matches at most one, with an IoU above one half."""
 
     def count(block: Box) -> np.ndarray:
-        ours, theirs = found.render(block, positions[0]), truth.render(block, positions[1])
-        either = (ours | theirs) != 0
-        return np.column_stack(np.unique(ours[either].astype(np.int64) << 32 | theirs[either], return_counts=True))
+        ours, theirs = found.cover(block), truth.cover(block)
+        return np.array([np.count_nonzero(one) for one in (ours, theirs, ours & theirs)])
 
     blocks = [block for block in grid(found.shape, BLOCK) if len(found.query(block)) or len(truth.query(block))]
-    counts = np.concatenate([np.empty((0, 2), np.int64), *map_tiles(count, blocks, "Comparing outlines")])
-    keys, which = np.unique(counts[:, 0], return_inverse=True)
-    shared, ours, theirs = np.bincount(which, counts[:, 1]), keys >> 32, keys & 0xFFFFFFFF
-    found_areas, true_areas = np.bincount(ours, shared)[ours], np.bincount(theirs, shared)[theirs]
-    both, iou = (ours > 0) & (theirs > 0), shared / (found_areas + true_areas - shared)
-    match = both & (iou > MATCH_IOU)
-    pairs = {
-        "found_label": found.labels[ours[match] - 1],
-        "true_label": truth.labels[theirs[match] - 1],
-        "iou": iou[match],
-        "found_area": found_areas[match],
-        "true_area": true_areas[match],
-    }
-    pixels = (int(shared[chosen].sum()) for chosen in (ours > 0, theirs > 0, both))
-    return Overlap(len(found), len(truth), pd.DataFrame(pairs), *pixels, Box.of(found.shape).area)  # type: ignore[call-arg]
+    ours, theirs, shared = sum(map_tiles(count, blocks, "Comparing outlines"), np.zeros(3, np.int64)).tolist()
+    return Overlap(len(found), len(truth), _pairs(found, truth), ours, theirs, shared, Box.of(found.shape).area)
 
 
 def scores(overlaps: list[Overlap]) -> dict[str, float]:

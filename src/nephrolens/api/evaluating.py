@@ -10,7 +10,7 @@ import pandas as pd
 from nephrolens._utils.progress import notify
 from nephrolens._utils.words import FEW, listed
 from nephrolens.analysis import agreement
-from nephrolens.core.classes import ClassMapLike
+from nephrolens.core.classes import ZONES, ClassMapLike
 from nephrolens.core.errors import InputError
 from nephrolens.core.regions import excluded, split_regions
 from nephrolens.core.slide import Slide
@@ -34,19 +34,19 @@ def overlaps_of(
     """For each class that both sides have, the overlap on each image."""
     by_image: dict[str, dict[str, agreement.Overlap]] = {}
     nothing: dict[str, agreement.Overlap] = {}
+    zones: dict[str, dict[str, agreement.Overlap]] = {}
     our_classes: list[str] = []
     their_classes: list[str] = []
     for name, pair in _pairs(found, truth).items():
         ours, theirs, pixels = _read(name, pair, image, how)
+        zones[name] = _by_class(ours.of_class(*ZONES), theirs.of_class(*ZONES), pixels)
+        ours, theirs = (one.take(~one.is_class(*ZONES)) for one in (ours, theirs))  # no unnamed label is a zone
         our_classes = list(dict.fromkeys(our_classes + ours.classes))
         their_classes = list(dict.fromkeys(their_classes + theirs.classes))
         if shared := _shared_class(ours.classes, theirs.classes):
             ours, theirs = (one.assign(**{"class": shared}) for one in (ours, theirs))
         nothing[name] = replace(agreement.overlap(ours.of_class(), theirs.of_class()), pixels=pixels)
-        by_image[name] = {
-            kind: replace(agreement.overlap(ours.of_class(kind), theirs.of_class(kind)), pixels=pixels)
-            for kind in dict.fromkeys(theirs.classes + ours.classes)
-        }
+        by_image[name] = _by_class(ours, theirs, pixels)
     if shared := _shared_class(our_classes, their_classes):  # also on the images where one side has nothing
         by_image = {name: {shared: one} for name, own in by_image.items() for one in own.values()}
     elif our_classes and their_classes and not set(our_classes) & set(their_classes):
@@ -54,8 +54,9 @@ def overlaps_of(
             f"The found outlines have {', '.join(our_classes)} and the true ones {', '.join(their_classes)}: "
             "name them alike with --class-map or --class-name."
         )
+    by_image = {name: by_image.get(name, {}) | own for name, own in zones.items()}
     kinds = dict.fromkeys(kind for own in by_image.values() for kind in own)
-    overlaps = {kind: {name: by_image.get(name, {}).get(kind, nothing[name]) for name in nothing} for kind in kinds}
+    overlaps = {kind: {name: by_image[name].get(kind, nothing[name]) for name in nothing} for kind in kinds}
     if not overlaps:
         raise InputError("Both sets of outlines are empty, so there is nothing to compare.")
     on_both = {
@@ -68,19 +69,30 @@ def overlaps_of(
     return on_both or overlaps
 
 
+def _by_class(ours: Structures, theirs: Structures, pixels: float) -> dict[str, agreement.Overlap]:
+    return {
+        kind: replace(agreement.overlap(ours.of_class(kind), theirs.of_class(kind)), pixels=pixels)
+        for kind in dict.fromkeys(theirs.classes + ours.classes)
+    }
+
+
 def _read(
     name: str, pair: tuple[Any, Any], image: ImageLike | None, how: Importing
 ) -> tuple[Structures, Structures, float]:
-    """The found and the true objects outside what the truth excludes, and how many pixels that leaves, if known."""
+    """The found and the true objects and zones outside what the truth excludes, and the pixels left, if known."""
     scale = how.outline_scale  # it is the truth's
     shape, is_known = natural_shape(pair, scale) if image is None else (open_slide(image).shape, True)
     if image is None and is_known and scale and not natural_shape(pair[:1], None)[1]:
         shape = round(shape[0] * scale), round(shape[1] * scale)
     blank, pixels = Slide.blank(shape, name), Box.of(shape).area if is_known else np.nan
-    ours = split_regions(read_structures(pair[0], blank, replace(how, outline_scale=None)))[0]
-    theirs, regions = split_regions(read_structures(pair[1], blank, how))
-    if left_out := excluded(regions):
-        ours, theirs = (one.without(left_out, least_share=0.5) for one in (ours, theirs))
+    found = split_regions(read_structures(pair[0], blank, replace(how, outline_scale=None)))
+    truth = split_regions(read_structures(pair[1], blank, how))
+    ours, theirs = (
+        Structures.concat([objects, regions.of_class(*ZONES)]) if regions else objects
+        for objects, regions in (found, truth)
+    )
+    if left_out := excluded(truth[1]):
+        ours, theirs = (one.without(left_out, least_share=0.5 * ~one.is_class(*ZONES)) for one in (ours, theirs))
         pixels -= united(left_out).areas.sum()
     return ours, theirs, pixels
 
