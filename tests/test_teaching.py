@@ -1,21 +1,26 @@
 """Teaching a light head, which needs no PyTorch."""
 
+from unittest.mock import Mock
+
 import cv2
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import write_tiff
+from helpers import pink, write_tiff
 
 import nephrolens
 from nephrolens import InputError
+from nephrolens.api import learning
 from nephrolens.core.slide import Slide
-from nephrolens.core.structures import Structures
+from nephrolens.core.structures import Structures, within
 from nephrolens.core.tiling import Box
 from nephrolens.datasets.synthetic import generate
 from nephrolens.io.outlines import write_structures
-from nephrolens.segmentation.learned.model import load_model
-from nephrolens.training.lessons import Outlined, tiles_of
-from nephrolens.training.teaching import Result
+from nephrolens.segmentation.learned.description import Description
+from nephrolens.segmentation.learned.model import Model, load_model
+from nephrolens.settings import Settings
+from nephrolens.training.lessons import MARGIN, TILE, Outlined, tiles_of
+from nephrolens.training.teaching import Lesson, Result
 
 
 @pytest.fixture(scope="module")
@@ -100,3 +105,71 @@ def test_each_section_of_a_slide_teaches_only_its_own_outlines(spotted, tmp_path
     assert classes == ["spot"]
     assert [len(one.structures) for one in slides] == [10, 10]
     assert sum(tile.usable[32:-32, 32:-32].sum() for tile in tiles_of(slides[0], classes, 1, None, 9)) == 640 * 260
+
+
+def lessons_of(slides, classes, tmp_path, monkeypatch):
+    """What `train` would learn from, without the learning."""
+    lessons = []
+    monkeypatch.setattr(Lesson, "learn", lambda own: lessons.append(own) or (None, 0.5, Result(np.ones(3), 3)))
+    monkeypatch.setattr(Lesson, "result_of", lambda *_: None)
+    monkeypatch.setattr("nephrolens.training.teaching.Backbone", lambda *_: Mock(widths={}))
+    monkeypatch.setattr("nephrolens.training.teaching.calibrated", lambda *_: b"")
+    monkeypatch.setattr("nephrolens.training.teaching.TILES", 6)
+    nephrolens.train(slides, tmp_path / "a.onnx", classes=classes, measure_at=1)
+    return lessons
+
+
+def in_a_row(lefts, side=20):
+    shape = 64, 12 * TILE
+    boxes = [Structures.from_box(Box(0, left, 40, left + side), "spot", shape) for left in lefts]
+    return Slide.from_arrays([pink(shape)], 1.0), Structures.concat(boxes).numbered()
+
+
+FEW = np.isin(np.arange(12), [1, 5, 11])
+
+
+def test_a_few_corrections_are_taught_among_many_finds(tmp_path, monkeypatch):
+    slide, spots = in_a_row(np.arange(12) * TILE + 100)
+    corrected = Outlined(slide, "a", spots.assign(confidence=0.9, reviewed=FEW * 1.0), None)
+    [lesson] = lessons_of([corrected], "spot", tmp_path, monkeypatch)
+    assert {label for _, label in lesson.outlines} >= {2, 6, 12}
+
+
+def test_a_common_class_does_not_crowd_out_a_rare_one(tmp_path, monkeypatch):
+    slide, spots = in_a_row(np.arange(12) * TILE + 100)
+    mixed = spots.assign(**{"class": np.where(FEW, "rare", "spot")})
+    slides = [Outlined(slide, "a", spots, None), Outlined(slide, "b", mixed, None)]
+    assert len(lessons_of(slides, "rare,spot", tmp_path, monkeypatch)[0].outlines) == 3
+
+
+def test_an_outline_counts_once_and_is_not_compared_with_a_mirror_image(tmp_path, monkeypatch):
+    slide, spots = in_a_row([TILE - 50, 500, 800], side=100)
+    [lesson] = lessons_of([Outlined(slide, "a", spots, None)], "spot", tmp_path, monkeypatch)
+    assert sorted(label for _, label in lesson.outlines) == [1, 2, 3]
+    k, label = next(one for one in lesson.outlines if one[1] == 2)
+    seen = np.pad(lesson.tiles[k].labels["spot"][MARGIN:] == label, ((MARGIN, 0), (0, 0)), "symmetric")
+    monkeypatch.setattr("nephrolens.training.teaching.session_of", Mock())
+    monkeypatch.setattr(Model, "logits", lambda *_: np.float32([10 * seen - 5] * 2))
+    assert lesson._score(k, label, lesson._finds(None, [k])[k][0])[0] == 1
+
+
+def test_learning_from_corrections_forgets_no_class_and_ignores_how_objects_are_measured(tmp_path, monkeypatch):
+    slide, spots = in_a_row([100, 500, 800])
+    slides, used = [Outlined(slide, "a", spots, None)], []
+    unused = pd.DataFrame({"class": ["spot"], "used": False})
+    monkeypatch.setattr(learning, "train", lambda _, path, settings: used.append(settings) or path.touch() or unused)
+    learning.learned_from(slides, ["spot"], tmp_path, Settings(measure_at=0.25))
+    assert used[0].measuring.measure_at is None
+    own = Mock(description=Description(1, ("cast",), taught=("cast",)))
+    for module in ("api.learning", "segmentation.methods.learned"):
+        monkeypatch.setattr(f"nephrolens.{module}.load_model", lambda _: own)
+    with pytest.raises(InputError, match="forget what yours was taught of cast"):
+        learning.learned_from(slides, ["spot"], tmp_path, Settings(model="own.onnx", classes="all"))
+
+
+def test_the_shipped_model_is_credited_with_a_find_centred_just_beyond_a_tile(tmp_path, monkeypatch):
+    slide, spots = in_a_row([100, 200, 2 * TILE - 52], side=100)
+    result_of, found = Lesson.result_of, spots.transformed(1, (0, 4), slide.shape)
+    [lesson] = lessons_of([Outlined(slide, "a", spots, None)], "spot", tmp_path, monkeypatch)
+    lesson.tiles = lesson.tiles[:2]
+    assert result_of(lesson, lambda _slide, _name, area: found.take(within(found, area))).matched == 3

@@ -197,7 +197,15 @@ def learned_from(
     names = [name for name in dict.fromkeys(corrected) if name not in ("interstitium", "nucleus")]
     if not (names := [name for name in names if counts.get(name, 0) >= LEAST_OUTLINES]):
         raise InputError("There is too little to learn from: accept, redraw, add or reject a dozen objects first.")
-    results = train(slides, path := next_model_in(folder), settings=settings.changed(classes=names, region=None))
+    own = load_model(settings.finding.model).description if settings.finding.model else None
+    in_use = set(own.classes) & set(own.taught) & set(finders.wanted_classes(settings.finding)) if own else set()
+    if lost := sorted(in_use - set(names)):
+        raise InputError(
+            f"A new model would forget what yours was taught of {', '.join(lost)}: "
+            "accept or correct a dozen of those too."
+        )
+    lesson = settings.changed(classes=names, region=None, measure_at=None)  # those two are for measuring
+    results = train(slides, path := next_model_in(folder), settings=lesson)
     if not (taught := list(results["class"][results["used"]])):
         path.unlink()
         notify("Nothing has changed.")

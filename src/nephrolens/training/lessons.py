@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from nephrolens.core.classes import EXCLUDE, PARENT_CLASS, TRAINING_REGION
-from nephrolens.core.regions import named_area
+from nephrolens.core.regions import is_found, named_area
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures, within
 from nephrolens.core.tiling import Box, grid
@@ -30,6 +30,12 @@ class Outlined:
     subject: str
     structures: Structures
     regions: Structures | None
+
+    @cached_property
+    def is_checked(self) -> np.ndarray:
+        """Which objects a person drew or checked. The rest are a model's own."""
+        is_reviewed = self.structures.objects.reindex(columns=["reviewed"])["reviewed"].eq(1).to_numpy()
+        return ~is_found(self.structures) | is_reviewed
 
     def complete_in(self, region: str | None) -> Structures:
         regions = self.regions or Structures.empty(self.slide.shape)
@@ -69,15 +75,18 @@ class Tile:
     """A square of a slide at the model's pixel size, with a margin.
 
     `labels` holds, for each class that the slide has, each outline's position among the slide's objects, plus one.
-    `complete` is where nothing is left unoutlined, `background` what was marked as such, and `usable` all that counts.
+    `own` lists those of them that no other tile has for its own. `complete` is where nothing is left unoutlined,
+    `background` what was marked as such, `on_slide` what is no mirror image, and `usable` all that counts.
     """
 
     source: Outlined
     area: Box
     image: np.ndarray
     labels: dict[str, np.ndarray]
+    own: np.ndarray
     complete: np.ndarray
     background: np.ndarray
+    on_slide: np.ndarray
     usable: np.ndarray
 
     @cached_property
@@ -92,8 +101,20 @@ class Tile:
         return objects.labels[is_inside & self.usable[*middles.T]]
 
 
-def tiles_of(one: Outlined, classes: Sequence[str], mpp: float, region: str | None, most: int) -> Iterator[Tile]:
-    """Up to `most` tiles: those with outlines first, then others from all over the tissue."""
+def _spaced(points: np.ndarray, taken: list[tuple[int, int]], most: int) -> list[tuple[int, int]]:
+    """The `taken` places in the grid of tiles, and evenly of those that hold `points`, to make up to `most`."""
+    places = [place for place in dict.fromkeys(map(tuple, (points // TILE).astype(int).tolist())) if place not in taken]
+    count = min(most - len(taken), len(places))
+    return taken + [places[k * len(places) // count] for k in range(count)]
+
+
+def tiles_of(
+    one: Outlined, classes: Sequence[str], mpp: float, region: str | None, most: int, sought: str | None = None
+) -> Iterator[Tile]:
+    """Up to `most` tiles: those with a person's outlines first, then with a model's, then from all over the tissue.
+
+    With a `sought` class, the outlines of the others choose no tile.
+    """
     working = one.slide.resampled(mpp, use_pyramid=True)
     step = working.step_from(one.slide)
     regions = one.regions or Structures.empty(one.slide.shape)
@@ -102,29 +123,26 @@ def tiles_of(one: Outlined, classes: Sequence[str], mpp: float, region: str | No
         for part in (one.structures, one.complete_in(region), regions.of_class(EXCLUDE))
     )
     is_background = objects.objects["class"].str.lower().eq(BACKGROUND).to_numpy()
-    marks = objects.inner_points[(objects.is_class(*classes) | is_background) & (objects.areas > 0)]
-    marks = marks[complete.locate(marks) >= 0] if complete else marks
+    points = objects.inner_points
+    counts = (objects.areas > 0) & (excluded.locate(points) < 0) & (complete.locate(points) >= 0 if complete else True)
+    is_marked = (objects.is_class(*[sought] if sought else classes) | is_background) & counts
+    places: list[tuple[int, int]] = []
+    for marks in (points[is_marked & (one.is_checked | is_background)], points[is_marked]):
+        places = _spaced(marks, places, max(2 * most // 3, 1))
     spread = complete.spread_points(most) if complete else find_tissue(one.slide).spread_points(most) / step
-    outlined, others = (
-        list(dict.fromkeys(map(tuple, (part // TILE).astype(int).tolist()))) for part in (marks, spread)
-    )
-    outlined = outlined[:: -(-len(outlined) // max(2 * most // 3, 1)) or 1]
-    others = [place for place in others if place not in outlined]
-    places = outlined + others[:: -(-len(others) // max(most - len(outlined), 1)) or 1]
-    for row, col in places:
+    for row, col in _spaced(spread, places, most):
         box = Box(row * TILE, col * TILE, (row + 1) * TILE, (col + 1) * TILE)
         if not grid(working.shape, TILE, box):
             continue
         window, positions = box.grown(MARGIN), np.arange(1, len(objects) + 1)
-        usable = np.zeros(window.shape, bool)
-        usable[window.clipped(Box.of(working.shape)).within(window)] = True
-        usable &= ~excluded.cover(window) & (complete.cover(window) if complete else True)
+        on_slide = np.zeros(window.shape, bool)
+        on_slide[window.clipped(Box.of(working.shape)).within(window)] = True
+        usable = on_slide & ~excluded.cover(window) & (complete.cover(window) if complete else True)
         labels = {
             name: objects.render(window, positions * objects.is_class(name), dtype=np.int32)
             for name in classes
             if name in objects.classes
         }
         background = objects.render(window, is_background, dtype=np.uint8).view(bool)
-        yield Tile(
-            one, box.scaled(step), working.read_mirrored(window), labels, complete.cover(window), background, usable
-        )
+        own, image = positions[counts & (points // TILE == (row, col)).all(axis=1)], working.read_mirrored(window)
+        yield Tile(one, window.scaled(step), image, labels, own, complete.cover(window), background, on_slide, usable)

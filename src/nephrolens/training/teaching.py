@@ -14,7 +14,6 @@ import pandas as pd
 
 from nephrolens._utils.progress import report
 from nephrolens.core.errors import InputError
-from nephrolens.core.regions import is_found
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box, default_workers
 from nephrolens.segmentation.learned.description import Description, outputs_for
@@ -66,7 +65,7 @@ class Lesson:
     def __init__(self, name: str, tiles: Sequence[Tile], backbone: Backbone, about: Description, size: int) -> None:
         self.name, self.backbone, self.size = name, backbone, size
         self.about = replace(about, outputs=outputs_for([name]))
-        self.tiles = [tile for tile in tiles if name in tile.labels]
+        self.tiles = tiles
         self.rng = np.random.default_rng(0)
         sources = list({id(tile.source): tile.source for tile in self.tiles}.values())
         self.is_scribbled = all(are_scribbles(one.structures.of_class(name)) for one in sources)
@@ -82,16 +81,12 @@ class Lesson:
         self.features, self.places = np.empty((0, sum(backbone.widths.values())), np.float32), np.empty((0, 3), int)
 
     def _own(self, tile: Tile) -> np.ndarray:
-        return tile.centred_here(tile.labels[self.name])
+        return np.intersect1d(tile.own, tile.labels[self.name])
 
     @property
     def _are_judged(self) -> np.ndarray:
-        """Which outlines a person drew or checked. The rest are a model's own, and can't be a test of it."""
-        unchecked = {
-            id(one): is_found(one) & (one.objects.get("reviewed", 0) != 1)
-            for one in (tile.source.structures for tile in self.tiles)
-        }
-        judged = np.array([not unchecked[id(self.tiles[k].source.structures)][label - 1] for k, label in self.outlines])
+        """Which outlines make the test. A model's own can't be a test of it."""
+        judged = np.array([self.tiles[k].source.is_checked[label - 1] for k, label in self.outlines])
         return judged if judged.sum() >= LEAST_OUTLINES else np.ones_like(judged)
 
     def _kinds(self, tile: Tile) -> np.ndarray:
@@ -161,6 +156,7 @@ class Lesson:
             report(f"Trying {self.name}", done, len(tiles))
             logits = model.logits(self.tiles[k].image)
             labels = label_outputs(logits, self.about, [self.name])[self.name].labels
+            labels = labels * self.tiles[k].on_slide  # else an object at the edge is joined to its mirror image
             areas = np.bincount(labels.ravel())
             confidence = np.bincount(labels.ravel(), chances(logits[0]).ravel()) / areas.clip(1)
             finds[k] = labels, confidence * (areas >= self.least_area) * (np.arange(len(areas)) > 0)
@@ -270,10 +266,12 @@ def teach(
         deferred=(),
         prominences={},
     )
-    chosen = slides[:: -(-len(slides) // TILES)]
-    tiles = [tile for one in chosen for tile in tiles_of(one, classes, mpp, region, -(-TILES // len(chosen)))]
-    heads, rows, limits = [], [], {}
-    for name in classes:
+    heads, rows, limits, images = [], [], {}, []
+    for name in classes:  # each has tiles of its own, or a common class would crowd out a rare one
+        chosen = [one for one in slides if name in one.structures.classes]
+        chosen = chosen[:: -(-len(chosen) // TILES)]
+        tiles = [tile for one in chosen for tile in tiles_of(one, classes, mpp, region, -(-TILES // len(chosen)), name)]
+        images += [tile.image for tile in tiles[: -(-8 // len(classes))]]
         lesson = Lesson(name, tiles, backbone, about, round(PIXELS / np.sqrt(len(classes))))
         if name in start.description.classes:
             lesson.trust(start)
@@ -291,4 +289,4 @@ def teach(
         rows.append(row)
     deferred = tuple(str(row["class"]) for row in rows if not row["used"])
     about = replace(about, outputs=outputs_for(list(classes)), taught=tuple(classes), deferred=deferred, limits=limits)
-    return calibrated(backbone.with_heads(heads, about), [tile.image for tile in tiles[:8]]), pd.DataFrame(rows)
+    return calibrated(backbone.with_heads(heads, about), images), pd.DataFrame(rows)
