@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, disc, simulated, write_tiff
+from helpers import ROOT, disc, pink, simulated, write_tiff
 from scipy import ndimage
 from studies import glomeruli
 
 import nephrolens
 from nephrolens import InputError
 from nephrolens.analysis.animals import animals_of
-from nephrolens.analysis.dataset import Dataset
+from nephrolens.analysis.dataset import Dataset, as_text
 from nephrolens.analysis.design import as_in_sheet
 from nephrolens.analysis.doubts import pooled_in_words
 from nephrolens.api.comparing import comparison_of
@@ -156,6 +156,40 @@ def test_a_read_out_never_pools_stains_nor_the_medulla():
     assert readouts_of(table)["interstitial_fraction"].item() == 0.25
 
 
+def test_a_region_of_another_name_counts_as_cortex_only_where_it_lies_in_that():
+    columns = np.indices((40, 90))[1]
+    spans = {"cortex": (0, 60), "scar": (30, 60), "papilla": (60, 90)}
+    regions = {name: np.uint8((columns >= left) & (columns < right)) for name, (left, right) in spans.items()}
+    tubules = sum(n * disc((40, 90), (20, 30 * n - 15), 4 * n) for n in (1, 2, 3))
+    table = nephrolens.measure(pink((40, 90)), {"tubule": tubules}, mpp=1, regions=regions, features="morphology")
+    table = table[table["class"] == "tubule"]
+    assert table[["region", "kidney_zone"]].to_numpy().T.tolist() == [[*spans], ["cortex", "cortex", "neither"]]
+    assert readouts_of(table)["tubular_diameter_um"].item() == pytest.approx(12, abs=0.6)
+    assert Dataset.of(table, region="cortex").column("label").tolist() == [1, 2]
+
+
+def test_a_region_reaches_the_read_outs_or_keeps_them_out():
+    table = glomeruli(slide="a", region=["cortex", "medulla", "medulla"], morphology_minor_axis=9.0)
+    table["class"] = ["glomerulus", "glomerulus", "tubule"]
+    slides = pd.DataFrame(
+        {"sclerosis_scored": 2, "sclerosis_score": 1.0, "problem": None, "is_found": False},
+        pd.Index(["a"], name="slide"),
+    )
+
+    def animals(measured_in=None, **how):
+        data = Dataset.of(table, slides, for_readouts=True, **how)
+        return animals_of(as_in_sheet(replace(data, measured_in=measured_in)))
+
+    assert {"sclerosis_index", "tubular_diameter_um"} & set(animals().readouts) == {"sclerosis_index"}
+    assert {"sclerosis_index", "tubular_diameter_um"} <= set(animals("medulla").readouts)
+    narrowed = animals(region="cortex")
+    assert "sclerosis_index" not in narrowed.readouts and "Left out of sclerosis_index" in narrowed.withheld[0]
+
+
+def test_long_numbers_stay_apart_as_labels():
+    assert as_text(pd.Series([2024001.0, 2024002.0, 0.1 + 0.2])).tolist() == ["2024001", "2024002", "0.3"]
+
+
 def coarse_study(folder, are_outlines_brought, **options):
     """One field, as it would be scanned at 1 µm and at 3 µm per pixel."""
     tissue, rows = generate(0, 450, mpp=1.0), []
@@ -246,6 +280,7 @@ def test_read_outs_lead_and_survive_the_table_of_animals(finished_study):
 def test_a_reviewed_slide_without_marks_has_no_sclerosis():
     table = glomeruli(slide=[*"aabc"], sclerosed=[1, 0, None, None], reviewed=[1, 0, 1, 0])
     assert readouts_of(table)["percent_sclerosed"].dropna().to_dict() == {"a": 50, "b": 0}
+    assert "Without c," in animals_of(as_in_sheet(Dataset.of(table, for_readouts=True))).basis("percent_sclerosed")
 
 
 def test_antibodies_are_never_pooled():

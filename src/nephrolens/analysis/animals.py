@@ -15,7 +15,7 @@ from nephrolens.core.classes import KNOWN_CLASSES
 from nephrolens.features.readouts import READOUTS, Readout
 from nephrolens.features.readouts.declared.glomeruli import density_in
 from nephrolens.features.readouts.evidence import Evidence
-from nephrolens.features.readouts.limits import Limit, limits_of
+from nephrolens.features.readouts.limits import Limit, limits_of, of_region
 from nephrolens.settings import as_names
 
 KEYS, CELL = ["group", "subject"], ["stain", "class", "group"]
@@ -143,12 +143,15 @@ def animals_of(data: Dataset, columns: Sequence[str] = ()) -> Animals:
         slides = slides.join(data.slides.drop(columns=slides.columns, errors="ignore"))
         slides = slides[slides["problem"].isna()]
     objects = everyone[data.lies_in_region(everyone.index)]
-    areas, evidence, tables = data.areas(), {}, {}
+    areas, evidence, tables, region = data.areas(), {}, {}, data.region or data.measured_in
     for stain in dict.fromkeys([*slides["stain"], *objects["stain"].unique(), ALL]):
         own = [part if stain == ALL else part[part["stain"] == stain] for part in (objects, slides)]
         dye = DAB if antibody_of(stain) else stain
-        evidence[stain] = Evidence(data.table, areas, own[0], own[1], animals, dye, data.region, data.folder)
+        evidence[stain] = Evidence(data.table, areas, own[0], own[1], animals, dye, region, data.folder)
     is_stained, limits = len(evidence) > 1, limits_of(data.slides)
+    if data.region and data.slides is not None:
+        outside = everyone["class"].head(len(data.table)).drop(objects.index).unique()
+        limits.append(of_region(data.slides, data.region, outside))
     cut: dict[Limit, list[str]] = {}
     for stain, one in evidence.items():
         meant = [readout for readout in READOUTS.values() if not is_stained or readout.any_stain == (stain == ALL)]

@@ -14,10 +14,10 @@ import pandas as pd
 from nephrolens._utils.progress import notify
 from nephrolens._utils.words import listed
 from nephrolens.analysis.unlike import kept_apart
-from nephrolens.core.classes import EXCLUDE, canonical
+from nephrolens.core.classes import EXCLUDE, ZONES, canonical
 from nephrolens.core.errors import InputError
 from nephrolens.features.readouts import READOUT, READOUTS
-from nephrolens.features.readouts.evidence import areas_in, flags_in
+from nephrolens.features.readouts.evidence import areas_in, flags_in, zones_in
 from nephrolens.features.sets import SETS, catalogue, family_of
 from nephrolens.features.table import LEADING_COLUMNS
 from nephrolens.io.tables import TEXT_COLUMNS, row_name
@@ -57,7 +57,7 @@ def as_text(values: pd.Series) -> pd.Series:
     """Labels as they are read, so that 1.0 is `1`."""
     codes, distinct = pd.factorize(values)
     return (
-        pd.Series([f"{one:g}" if isinstance(one, float) else str(one) for one in distinct], dtype="str")
+        pd.Series([f"{one:.15g}" if isinstance(one, float) else str(one) for one in distinct], dtype="str")
         .reindex(codes)
         .set_axis(values.index)
     )
@@ -98,8 +98,10 @@ class Dataset:
         A sentence for each kind of thing that was left out.
     readouts
         Those that are to be tested.
-    region, folder, sheet_columns
-        The region that was chosen; and of a study, its folder and the columns that its sheet brought.
+    region, measured_in
+        The region that was chosen, and the one to which a study was confined as it ran.
+    folder, sheet_columns
+        Of a study, its folder and the columns that its sheet brought.
     """
 
     table: pd.DataFrame
@@ -109,6 +111,7 @@ class Dataset:
     slides: pd.DataFrame | None = None
     exclusions: list[str] = field(default_factory=list)
     region: str | None = None
+    measured_in: str | None = None
     folder: Path | None = None
     sheet_columns: Sequence[str] = ()
     readouts: Sequence[str] = ()
@@ -151,8 +154,7 @@ class Dataset:
             readouts = [name for name in readouts if READOUTS[name].of_class in names]
             data = replace(data, readouts=readouts).keeping(rows["class"].isin(names))
         if region:
-            names = _among([region], table.get("region"), "region")
-            data = data.keeping(data.column("region").isin(names), f"lie outside the region {region}")
+            data = data.keeping(_lying_in(table, region).iloc[data.rows.index], f"lie outside the region {region}")
         if "region" in table:
             data = data.keeping(data.column("region") != EXCLUDE, "lie in a region marked exclude")
         weighted = "; the whole ones are weighted by their chance of being cut" * (set(table) >= CENTROID)
@@ -180,10 +182,7 @@ class Dataset:
         """Which of `everyone` are objects in the chosen region, and in none that is excluded."""
         inside = np.full(len(self.table), True)
         if "region" in self.table:
-            regions = self.table["region"]
-            inside = (
-                regions.isin(_among([self.region], regions, "region")) if self.region else regions != EXCLUDE
-            ).to_numpy()
+            inside = (_lying_in(self.table, self.region) if self.region else self.table["region"] != EXCLUDE).to_numpy()
         return np.append(inside, False)[np.minimum(positions, len(self.table))]
 
     def values(self, name: str, positions: np.ndarray | pd.Index | None = None) -> np.ndarray:
@@ -271,6 +270,14 @@ def _told_apart(rows: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
         return rows
     are_several = "slide" not in table or ("label" in table and rows.assign(label=table["label"]).duplicated().any())
     return named_by(table["group"], names) if are_several else rows  # or else the groups lie within slides
+
+
+def _lying_in(table: pd.DataFrame, region: str) -> pd.Series:
+    """Which objects are in a region. A zone also holds those of the user's regions within it."""
+    names = zones_in(table) if canonical(region) in ZONES and "region" in table else table.get("region")
+    wanted = _among([region], names, "region")
+    assert names is not None
+    return names.isin(wanted)
 
 
 def _among(wanted: Sequence[str], values: pd.Series | None, what: str) -> list[str]:

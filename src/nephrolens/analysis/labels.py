@@ -7,11 +7,11 @@ import pandas as pd
 
 from nephrolens.analysis.dataset import as_text
 from nephrolens.analysis.subjects import folded
-from nephrolens.core.classes import parse_class_map
+from nephrolens.core.classes import ZONE_COLUMN, parse_class_map
 from nephrolens.core.errors import InputError
 
 MAX_GROUPS = 30
-OF_OBJECTS = ("region", "sclerosed", "reviewed", "parent_class")  # these label objects, and not slides
+OF_OBJECTS = ("region", ZONE_COLUMN, "sclerosed", "reviewed", "parent_class")  # these label objects, and not slides
 
 
 def heading_like(words: str) -> re.Pattern[str]:

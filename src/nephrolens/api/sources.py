@@ -64,6 +64,7 @@ class Source:
         ).astype({"species": "str"})
         data = Dataset.of(self.table, slides, targets=targets, **choices)
         data = replace(data, folder=self.study.path, sheet_columns=list(self.study.entries[0].about))
+        data = replace(data, measured_in=self.study.settings.measuring.region)
         said = [f"Slide {name} is left out: {why}" for name, why in slides["problem"].dropna().items()]
         said += [
             f"Slide {name} has no objects: it adds nothing to means, and zero to counts."

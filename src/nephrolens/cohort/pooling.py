@@ -11,16 +11,19 @@ from nephrolens.analysis.dataset import OF_SHEET
 from nephrolens.cohort.folder import TABLE
 from nephrolens.cohort.ratings import KINDS
 from nephrolens.cohort.study import Study
+from nephrolens.core.classes import ZONE_COLUMN
 from nephrolens.core.errors import InputError
 from nephrolens.core.structures import ATTRIBUTES, TAG
 from nephrolens.features.sets import family_of
 from nephrolens.features.table import LEADING_COLUMNS
 from nephrolens.io.tables import ROWS_AT_ONCE
 
+_OPTIONAL_TEXT = "parent_class", ZONE_COLUMN
+
 
 def with_sheet_columns_apart(study: Study) -> Study:
     """A column of the sheet's, such as `sclerosed` or `rejected`, must not pass for the study's own of that name."""
-    ours = {*ATTRIBUTES, "parent_class", "problem", *(f"{kind.stem}_score" for kind in KINDS)}
+    ours = {*ATTRIBUTES, *_OPTIONAL_TEXT, "problem", *(f"{kind.stem}_score" for kind in KINDS)}
     ours.update(*(outcome.value.get("summary", ()) for outcome in study.outcomes.values()))
     renamed = {
         name: OF_SHEET + name
@@ -65,4 +68,4 @@ def pooled(study: Study) -> Iterator[pd.DataFrame]:
 
 def _with_columns(parts: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
     table = pd.concat(parts, ignore_index=True).reindex(columns=columns)
-    return table.astype({name: "str" for name in table if name == "parent_class" or table[name].dtype == object})
+    return table.astype({name: "str" for name in table if name in _OPTIONAL_TEXT or table[name].dtype == object})

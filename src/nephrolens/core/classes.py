@@ -14,6 +14,7 @@ UNSEARCHED = "unsearched"  # among what is unmapped: where tubules or nuclei wer
 EXCLUDE, ARTEFACT, TRAINING_REGION = "exclude", "artefact", "training"
 WHITE_MARK, DYE_MARKS = "white*", ("counterstain*", "marker*")  # spots that calibrate a slide
 CORTEX, MEDULLA = ZONES = "cortex", "medulla"
+ZONE_COLUMN, NO_ZONE = "kidney_zone", "neither"  # beside `region`, where a user's regions would hide the zones
 REGION_NAMES = (*ZONES, EXCLUDE, ARTEFACT)
 # Okabe and Ito's colours
 PALETTE = ((0, 158, 115), (240, 228, 66), (86, 180, 233), (230, 159, 0), (213, 94, 0), (204, 121, 167), (0, 114, 178))

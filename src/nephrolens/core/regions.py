@@ -12,8 +12,10 @@ from nephrolens.core.classes import (
     EXCLUDE,
     KNOWN_CLASSES,
     MEDULLA,
+    NO_ZONE,
     REGION_NAMES,
     TRAINING_REGION,
+    ZONES,
     canonical,
 )
 from nephrolens.core.errors import InputError
@@ -91,6 +93,13 @@ def without_excluded(structures: Structures, regions: Structures | None) -> Stru
         return structures
     blank = Structures.concat([left_out, *filter(None, [structures.unmapped])])
     return replace(structures.without(left_out, mark=True), unmapped=blank)
+
+
+def hidden_zones_at(points: np.ndarray, regions: Structures | None) -> pd.api.extensions.ExtensionArray | None:
+    """The zone around each point, on a slide where `regions_at` may name another region instead."""
+    if not (named := describing(regions)) or len(zones := named.of_class(*ZONES)) in (0, len(named)):
+        return None
+    return regions_at(points, zones).fillna(NO_ZONE)
 
 
 def regions_at(points: np.ndarray, regions: Structures | None) -> pd.api.extensions.ExtensionArray:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from nephrolens.core.classes import ZONE_COLUMN
 from nephrolens.core.errors import InputError
-from nephrolens.core.regions import regions_at
+from nephrolens.core.regions import hidden_zones_at, regions_at
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures, repeated
 from nephrolens.core.tiling import Box, map_tiles
@@ -42,6 +43,8 @@ def identify(slide: Slide, structures: Structures, regions: Structures | None = 
     ]
     values += [regions_at(structures.centroids, regions), x, y, structures.touches_border]
     rows = pd.DataFrame(dict(zip(LEADING_COLUMNS, values, strict=True)))
+    if (zones := hidden_zones_at(structures.centroids, regions)) is not None:
+        rows[ZONE_COLUMN] = zones
     if "nucleus" in structures.classes and not (is_nucleus := structures.is_class("nucleus")).all():
         others = structures.take(~is_nucleus)
         parents = others.objects.reindex(others.locate(structures.centroids[is_nucleus])).set_axis(

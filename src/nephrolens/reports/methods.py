@@ -123,11 +123,10 @@ def corrections_in_words(data: Dataset, slides: Collection[str] = ()) -> str:
 def readouts_in_words(animals: Animals, names: Sequence[str]) -> str:
     if not names or all(animals.is_given(name) for name in names):
         return ""
-    has_scores = any(READOUTS[name].any_stain for name in names)
     return _prose(
         "Each read-out pools all slides of one stain of a subject. Means leave out the objects that a border cuts, and "
         "weight each of the others by the inverse of its chance of lying wholly in the image.",
-        f"Only the region {region} was analysed{', except in blind scores' * has_scores}."
+        f"Only the region {region} was analysed."
         if (region := animals.evidence[ALL].region)
         else "Tubules and interstitium were measured in the cortex, where one was outlined.",
         *(f"{READOUTS[name].title}: {READOUTS[name].meaning}" for name in names),

@@ -34,6 +34,8 @@ class Readout:
         Whether it reads matrix or lumina within objects, which large pixels blur.
     any_stain
         Whether slides of different stains may be pooled, as for a person's scores.
+    pooled_over
+        The tissue or zone, if a study knows it only as one figure for all of that on each slide.
     basis
         A sentence on what it rests on in this study, where that can differ.
     """
@@ -50,6 +52,7 @@ class Readout:
     reads_stain: bool = False
     reads_detail: bool = False
     any_stain: bool = False
+    pooled_over: str | None = None
     basis: Callable[[Evidence], str] | None = None
 
     @property

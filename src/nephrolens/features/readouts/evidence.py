@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from nephrolens.core.classes import CORTEX, MEDULLA
+from nephrolens.core.classes import CORTEX, MEDULLA, NO_ZONE, ZONE_COLUMN
 
 OF_CORTEX = ("tubule", "interstitium")  # the medulla's differ so much that their share of a section would decide
 _FLAGS = dict.fromkeys(("1", "true", "yes", "y"), 1.0) | dict.fromkeys(("0", "false", "no", "n"), 0.0)
@@ -21,6 +21,11 @@ def areas_in(table: pd.DataFrame) -> pd.Series:
         areas = areas.fillna(table.get(name, np.nan))
     areas = areas.fillna(table.filter(regex="^color_.*_area$").sum(axis=1, min_count=1))
     return areas.fillna(table.get("histolens_whole_area_total", np.nan))  # last, as it is resampled
+
+
+def zones_in(table: pd.DataFrame) -> pd.Series:
+    """Each object's region, or the zone that its region hides."""
+    return table[ZONE_COLUMN].astype("str").fillna(table["region"]) if ZONE_COLUMN in table else table["region"]
 
 
 def flags_in(table: pd.DataFrame, name: str) -> pd.Series | None:
@@ -49,7 +54,8 @@ class Evidence:
     animals
         The `group` and `subject` under each animal's number.
     region
-        The region that the user chose. Without one, tubules and interstitium count in the cortex, where there is one.
+        The region that the user chose, to compare or to measure. Without one, tubules and interstitium count in the
+        cortex, where there is one.
     folder
         The study's.
     """
@@ -80,11 +86,11 @@ class Evidence:
         """The `objects` of the chosen region, or else those of the cortex, on each slide that is parted into zones."""
         if self.region or "region" not in self.table:
             return self.objects
-        codes, names = pd.factorize(self.table["region"].iloc[self.objects.index])
+        codes, names = pd.factorize(zones_in(self.table).iloc[self.objects.index])
         regions, slides = np.append(names.str.casefold(), ""), self.objects["slide"]
         sections = self.slides.get("section", pd.Series()).dropna().astype(str).str.casefold()
         has_cortex = pd.Series((regions == CORTEX)[codes], slides.index).groupby(slides).transform("any")
-        is_unnamed = np.isin(regions, ["", *sections])[codes]
+        is_unnamed = np.isin(regions, ["", NO_ZONE, *sections])[codes]
         return self.objects[~((regions == MEDULLA)[codes] | (has_cortex & is_unnamed))]
 
     @cached_property

@@ -1,11 +1,12 @@
 """Which slides can't give which read-outs. docs/accuracy.md shows how far off those would be."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import pandas as pd
 
 from nephrolens._utils.words import FEW, listed
+from nephrolens.core.classes import canonical
 from nephrolens.features.readouts.declaration import Readout
 from nephrolens.features.readouts.evidence import Evidence
 from nephrolens.segmentation.learned.tubules import SHARP_MPP
@@ -24,6 +25,15 @@ class Limit:
 
     def in_words(self, readouts: list[str]) -> str:
         return f"Left out of {', '.join(dict.fromkeys(readouts))}: {listed(self.slides, FEW)}. {self.reason}"
+
+
+def of_region(slides: pd.DataFrame, region: str, classes_outside: Collection[str]) -> Limit:
+    """For a region that is chosen after the run, and leaves out objects of some classes."""
+    return Limit(
+        slides.index.tolist(),
+        lambda readout: readout.pooled_over not in (None, canonical(region)) and readout.of_class in classes_outside,
+        f"They hold for more than the region {region}: to have them for that alone, run a study with --region.",
+    )
 
 
 def limits_of(slides: pd.DataFrame | None) -> list[Limit]:

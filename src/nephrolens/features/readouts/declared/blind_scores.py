@@ -4,6 +4,8 @@ from functools import partial
 
 import pandas as pd
 
+from nephrolens.core.classes import CORTEX
+from nephrolens.features.quantities import TISSUE
 from nephrolens.features.readouts.declaration import Readout
 from nephrolens.features.readouts.evidence import Evidence
 
@@ -32,6 +34,7 @@ READOUTS = tuple(
         of_animals=partial(_index, stem),
         outlines=(),
         any_stain=True,
+        pooled_over=CORTEX if of_class == "tubule" else TISSUE,
         basis=partial(_basis, stem, what),
     )
     for stem, title, what, share, of_class, place in (

@@ -4,6 +4,7 @@ from functools import partial
 
 import pandas as pd
 
+from nephrolens._utils.words import FEW, listed
 from nephrolens.core.classes import CORTEX, MEDULLA, canonical
 from nephrolens.features.readouts.declaration import Readout
 from nephrolens.features.readouts.evidence import Evidence, flags_in
@@ -64,6 +65,13 @@ def _sclerosed(evidence: Evidence) -> pd.Series | None:
 
 def _percent_sclerosed(evidence: Evidence) -> pd.Series | None:
     return evidence.share(evidence.of_class("glomerulus"), _sclerosed(evidence), pd.Series(1.0, evidence.table.index))
+
+
+def _unjudged(evidence: Evidence) -> str:
+    called, slides = sclerosis_calls(evidence), evidence.of_class("glomerulus")["slide"]
+    if called is None or not (lacking := sorted(set(slides) - set(slides[called[slides.index].notna()]))):
+        return ""
+    return f"Without {listed(lacking, FEW)}, where no glomerulus has a verdict: accept the open ones in Review."
 
 
 def _counted(evidence: Evidence) -> pd.Series | None:
@@ -166,6 +174,7 @@ READOUTS = (
         70,
         _sclerosed,
         _percent_sclerosed,
+        basis=_unjudged,
     ),
     Readout(
         "glomerular_volume_um3",

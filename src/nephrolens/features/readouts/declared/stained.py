@@ -43,7 +43,7 @@ def _cells_per_mm2(evidence: Evidence) -> pd.Series | None:
 
 def _cells_per_glomerulus(evidence: Evidence) -> pd.Series | None:
     each, count = evidence.of_slides("positive_cells_per_glomerulus"), evidence.of_slides("whole_glomeruli")
-    return None if each is None or count is None or evidence.region else evidence.pooled(each * count, count)
+    return None if each is None or count is None else evidence.pooled(each * count, count)
 
 
 def _basis(evidence: Evidence) -> str:
@@ -117,5 +117,6 @@ READOUTS = (
         _positive_map,
         _cells_per_glomerulus,
         reads_stain=True,
+        pooled_over=TISSUE,
     ),
 )
