@@ -173,3 +173,14 @@ def test_the_shipped_model_is_credited_with_a_find_centred_just_beyond_a_tile(tm
     [lesson] = lessons_of([Outlined(slide, "a", spots, None)], "spot", tmp_path, monkeypatch)
     lesson.tiles = lesson.tiles[:2]
     assert result_of(lesson, lambda _slide, _name, area: found.take(within(found, area))).matched == 3
+
+
+def test_nothing_of_a_subject_that_is_held_aside_is_taught(tmp_path, monkeypatch):
+    slide, spots = in_a_row([100])
+    [lesson] = lessons_of([Outlined(slide, name, spots, None) for name in "abc"], "spot", tmp_path, monkeypatch)
+    lesson.places = np.array([(k, 50, col) for k in range(len(lesson.tiles)) for col in (140, 300)])
+    lesson.features, taught = np.array([lesson.tiles[k].source.subject for k in lesson.places[:, 0]]), []
+    monkeypatch.setattr("nephrolens.training.teaching.fit_head", lambda features, *_: taught.append(set(features)))
+    monkeypatch.setattr(Lesson, "_finds", lambda _, __, tiles: {k: (lesson.nearest[k], np.ones(2)) for k in tiles})
+    lesson._held_aside()
+    assert taught == [set("bc"), set("ac"), set("ab")]

@@ -132,7 +132,7 @@ class Lesson:
             image = restained(np.ascontiguousarray(image), 0, self.rng) if number % 2 else image
             yield self._sample(k, image, places, (self.size * SHARES * (0.7, 0.7, 0.2, 0, 0) / VIEWS).astype(int) + 1)
 
-    def _fit(self, aside: Sequence[tuple[int, int]] = (), is_survey: bool = False) -> Head:
+    def _fit(self, aside: Sequence[tuple[int, int]] = (), by_subject: bool = False, is_survey: bool = False) -> Head:
         tile, row, col = self.places.T
         kinds, nearest = (np.stack(maps)[tile, row, col] for maps in (self.kinds, self.nearest))
         is_core = np.stack([one.cores[self.name] for one in self.tiles])[tile, row, col] | self.is_scribbled
@@ -140,6 +140,9 @@ class Lesson:
             on_slide = np.isin(tile, [k for k, one in enumerate(self.tiles) if id(one.source) == source])
             labels = [label for k, label in aside if id(self.tiles[k].source) == source]
             kinds[on_slide & np.isin(nearest, labels)] = DOUBTFUL
+        if by_subject:  # its background too, or the head would learn that this subject's stain means nothing is there
+            subjects = {self.tiles[k].source.subject for k, _ in aside}
+            kinds[np.array([one.source.subject in subjects for one in self.tiles])[tile]] = DOUBTFUL
         counts = np.bincount(kinds, minlength=len(SHARES))
         # A few mistakes must not weigh as much as many.
         weights = ((SURVEY_SHARES if is_survey else SHARES) / np.maximum(counts, self.size * SHARES / 4 + 1))[kinds]
@@ -187,11 +190,12 @@ class Lesson:
     def _held_aside(self) -> tuple[np.ndarray, np.ndarray]:
         """Each outline's score by a head that wasn't taught it, and that head's confidence in the find."""
         subjects = pd.factorize(np.array([self.tiles[k].source.subject for k, _ in self.outlines]))[0]
-        folds = (subjects if subjects.max() + 1 >= FOLDS else np.arange(len(self.outlines))) % FOLDS
+        by_subject = subjects.max() + 1 >= FOLDS
+        folds = (subjects if by_subject else np.arange(len(self.outlines))) % FOLDS
         scores, confidences = np.zeros((2, len(self.outlines)))
         for fold in range(FOLDS):
             aside = [self.outlines[n] for n in np.flatnonzero(folds == fold)]
-            finds = self._finds(self._fit(aside), sorted({k for k, _ in aside}))
+            finds = self._finds(self._fit(aside, by_subject), sorted({k for k, _ in aside}))
             for n, (k, label) in zip(np.flatnonzero(folds == fold), aside, strict=True):
                 scores[n], best = self._score(k, label, finds[k][0])
                 confidences[n] = finds[k][1][best]
