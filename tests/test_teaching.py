@@ -184,3 +184,12 @@ def test_nothing_of_a_subject_that_is_held_aside_is_taught(tmp_path, monkeypatch
     monkeypatch.setattr(Lesson, "_finds", lambda _, __, tiles: {k: (lesson.nearest[k], np.ones(2)) for k in tiles})
     lesson._held_aside()
     assert taught == [set("bc"), set("ac"), set("ab")]
+
+
+def test_a_head_inherits_no_threshold_that_was_set_for_the_shipped_outputs(tmp_path, monkeypatch):
+    slide, spots = in_a_row([100, 200, 300])
+    monkeypatch.setattr(Lesson, "trust", Mock())
+    [lesson] = lessons_of(
+        [Outlined(slide, "a", spots.assign(**{"class": "nucleus"}), None)], None, tmp_path, monkeypatch
+    )
+    assert not (lesson.about.sure_cores or lesson.about.prominences or lesson.about.min_confidence)

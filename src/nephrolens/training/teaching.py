@@ -269,6 +269,7 @@ def teach(
         coarse_mpp=None,
         deferred=(),
         prominences={},
+        sure_cores={},
     )
     heads, rows, limits, images = [], [], {}, []
     for name in classes:  # each has tiles of its own, or a common class would crowd out a rare one
