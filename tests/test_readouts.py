@@ -169,7 +169,7 @@ def test_a_region_of_another_name_counts_as_cortex_only_where_it_lies_in_that():
 
 
 def test_a_region_reaches_the_read_outs_or_keeps_them_out():
-    table = glomeruli(slide="a", region=["cortex", "medulla", "medulla"], morphology_minor_axis=9.0)
+    table = glomeruli(slide="a", region=["cortex", "medulla", "medulla"], morphology_major_axis=90.0)
     table["class"] = ["glomerulus", "glomerulus", "tubule"]
     slides = pd.DataFrame(
         {"sclerosis_scored": 2, "sclerosis_score": 1.0, "problem": None, "is_found": False},
