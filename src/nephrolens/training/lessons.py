@@ -104,8 +104,8 @@ class Tile:
 def _spaced(points: np.ndarray, taken: list[tuple[int, int]], most: int) -> list[tuple[int, int]]:
     """The `taken` places in the grid of tiles, and evenly of those that hold `points`, to make up to `most`."""
     places = [place for place in dict.fromkeys(map(tuple, (points // TILE).astype(int).tolist())) if place not in taken]
-    count = min(most - len(taken), len(places))
-    return taken + [places[k * len(places) // count] for k in range(count)]
+    room = most - len(taken)
+    return taken + places[:: -(-len(places) // room) or 1] if room > 0 else taken
 
 
 def tiles_of(

@@ -151,7 +151,9 @@ class Lesson:
             self.features[weights > 0], answers[weights > 0], weights[weights > 0], SURVEY_STIFFNESS if is_survey else 1
         )
 
-    def _finds(self, head: Head, tiles: Sequence[int]) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+    def _finds(
+        self, head: Head, tiles: Sequence[int], is_survey: bool = False
+    ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         """For each tile, the labels of what a head finds, and the confidence in each."""
         session = session_of(self.backbone.with_heads([head], self.about), default_workers())
         model, finds = Model(Path(self.name), self.about, session, "float"), {}
@@ -159,7 +161,8 @@ class Lesson:
             report(f"Trying {self.name}", done, len(tiles))
             logits = model.logits(self.tiles[k].image)
             labels = label_outputs(logits, self.about, [self.name])[self.name].labels
-            labels = labels * self.tiles[k].on_slide  # else an object at the edge is joined to its mirror image
+            if not is_survey:  # or an object at the edge is scored together with its mirror image
+                labels = labels * self.tiles[k].on_slide
             areas = np.bincount(labels.ravel())
             confidence = np.bincount(labels.ravel(), chances(logits[0]).ravel()) / areas.clip(1)
             finds[k] = labels, confidence * (areas >= self.least_area) * (np.arange(len(areas)) > 0)
@@ -212,7 +215,7 @@ class Lesson:
         self._add(self._whole_tiles(SHARES * (0.3, 0.3, 0.8, 0, 0)))
         self._add(self._changed_views())
         every = range(len(self.tiles))
-        finds = self._finds(self._fit(is_survey=True), every)
+        finds = self._finds(self._fit(is_survey=True), every, is_survey=True)
         own = [finds[k][1][self._score(k, label, finds[k][0])[1]] for k, label in self.outlines]
         self._reconsider(finds, ALIKE * float(np.median(own)))
         self._add(self._whole_tiles(SHARES * (0, 0, 0, 1, 0)))
