@@ -63,8 +63,8 @@ class Source:
             species=[one.settings(self.study.settings).finding.species for one in self.study.entries],
         ).astype({"species": "str"})
         data = Dataset.of(self.table, slides, targets=targets, **choices)
-        data = replace(data, folder=self.study.path, sheet_columns=list(self.study.entries[0].about))
-        data = replace(data, measured_in=self.study.settings.measuring.region)
+        columns, measured_in = list(self.study.entries[0].about), self.study.settings.measuring.region
+        data = replace(data, folder=self.study.path, sheet_columns=columns, measured_in=measured_in)
         said = [f"Slide {name} is left out: {why}" for name, why in slides["problem"].dropna().items()]
         said += [
             f"Slide {name} has no objects: it adds nothing to means, and zero to counts."

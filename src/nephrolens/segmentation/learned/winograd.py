@@ -140,8 +140,9 @@ def border_of(node: onnx.NodeProto, weights: np.ndarray) -> int | None:
     strides, pads = set(how.get("strides", [1])), set(how.get("pads", [0]))
     is_plain = size in ([3, 3], [4, 4]) and strides == {1} and len(pads) == 1
     fits = outputs % CHANNELS == inputs % 2 == 0 and CHANNELS // 2 <= inputs <= MAX_DEPTH
-    is_safe = 255 * np.abs(weights).sum(axis=(1, 2, 3)).max() < MAX_SUM
-    return pads.pop() if suits_processor() and is_plain and fits and is_safe else None
+    if not (suits_processor() and is_plain and fits):
+        return None
+    return pads.pop() if 255 * np.abs(weights).sum(axis=(1, 2, 3)).max() < MAX_SUM else None
 
 
 class Convolution:
