@@ -59,6 +59,10 @@ def first(work, name, position=0):
     return work.by_class[name].take(np.array([position]))
 
 
+def add(corrections, drawn):
+    return corrections.edited(Edit(Structures.empty(drawn.shape), drawn.assign(label=0)))
+
+
 def accept(corrections, objects):
     return corrections.edited(Edit(Structures.empty(objects.shape), objects, is_verdict=True))
 

@@ -11,6 +11,7 @@ from studies import (
     QUICK,
     SIZE,
     accept,
+    add,
     first,
     redraw,
     reject,
@@ -104,17 +105,89 @@ def test_a_verdict_never_passes_to_a_much_larger_or_smaller_object():
     assert sides(reject(NONE, large).applied_to(small)) == [10]
     both = together(small, large)
     assert sides(reject(NONE, small).applied_to(both)) == [60]
-    assert sides(accept(NONE, large).applied_to(both)) == sides(NONE.add(small).applied_to(large)) == [10, 60]
+    assert sides(accept(NONE, large).applied_to(both)) == sides(add(NONE, small).applied_to(large)) == [10, 60]
     assert not reject(NONE, large).applied_to(square(13, 60))
 
 
 def test_a_drawn_glomerulus_makes_room_and_holds_its_tuft():
     glomerulus = square(10, 60, confidence=1.0)
     found = together(glomerulus, square(20, 40, "tuft"), square(100, 40, "tubule", confidence=1.0))
-    corrected = redraw(NONE, glomerulus, square(10, 40)).add(square(130, 40)).applied_to(found)
+    corrected = add(redraw(NONE, glomerulus, square(10, 40)), square(130, 40)).applied_to(found)
     assert corrected.of_class("tuft").areas.tolist() == [30 * 30]
     assert corrected.of_class("tubule").areas.tolist() == [40 * 40 - 10 * 10]
     assert "tuft" not in after(found, partial(editing.reclassified, name="cast")).classes
+
+
+def box(name, *sides):
+    return Structures.from_box(Box(*sides), name, SHAPE)
+
+
+def adding(*drawn):
+    return lambda scene, _: editing.added(scene, Structures.concat(drawn))
+
+
+def on_all(name, edit, **how):
+    return lambda scene, _: edit(scene, scene.all_of(name), **how)
+
+
+def tufts_by_parent(structures):
+    is_tuft = structures.is_class("tuft")
+    return sorted(zip(structures.parents()[is_tuft].tolist(), structures.areas[is_tuft].tolist(), strict=True))
+
+
+GLOMERULUS = together(square(100, 100), square(110, 80, "tuft")).assign(found=1.0)
+SHRINKING = on_all("glomerulus", editing.redrawn, drawn=box("glomerulus", 130, 130, 170, 200))
+
+
+@pytest.mark.parametrize("checked", [None, "glomerulus", "tuft"])
+def test_a_tuft_gives_way_with_its_glomerulus(checked):
+    before = [on_all(checked, editing.accepted)] if checked else []
+    assert not after(GLOMERULUS, *before, adding(box("tubule", 100, 100, 200, 170))).of_class("tuft")
+    for name in ("tubule", "glomerulus"):
+        assert tufts_by_parent(after(GLOMERULUS, *before, adding(box(name, 100, 30, 200, 130)))) == [(1, 80 * 60)]
+    aside = on_all("glomerulus", editing.redrawn, drawn=box("glomerulus", 100, 100, 200, 148))
+    assert tufts_by_parent(after(GLOMERULUS, *before, aside)) == [(1, 80 * 38)]
+
+
+def test_a_verdict_reaches_a_tuft_that_has_lost_most_of_itself():
+    assert tufts_by_parent(after(GLOMERULUS, SHRINKING, on_all("tuft", editing.accepted))) == [(1, 40 * 60)]
+    assert not after(GLOMERULUS, SHRINKING, on_all("tuft", editing.rejected)).of_class("tuft")
+
+
+def test_an_accepted_glomerulus_has_its_share_of_a_tuft_that_another_run_merges():
+    merged = together(box("glomerulus", 100, 100, 200, 330), box("tuft", 110, 110, 190, 320)).assign(found=1.0)
+    corrected = accept(NONE, GLOMERULUS.of_class("glomerulus")).applied_to(merged)
+    assert tufts_by_parent(corrected) == [(1, 80 * 120), (2, 80 * 90)]
+
+
+def test_a_glomerulus_comes_back_with_the_tuft_that_it_had():
+    there_and_back = (
+        on_all("glomerulus", editing.rejected),
+        lambda scene, _: editing.restored(scene, GLOMERULUS.of_class("glomerulus")),
+    )
+    redrawn = on_all("tuft", editing.redrawn, drawn=square(120, 60, "tuft"))
+    assert tufts_by_parent(after(GLOMERULUS, redrawn, *there_and_back)) == [(1, 60 * 60)]
+    assert not after(GLOMERULUS, on_all("tuft", editing.rejected), *there_and_back).of_class("tuft")
+
+
+def test_drawings_that_are_added_together_share_no_pixel():
+    drawn = after(GLOMERULUS, adding(box("tubule", 0, 0, 40, 40), box("tubule", 0, 30, 40, 70)))
+    assert drawn.of_class("tubule").areas.tolist() == [40 * 30, 40 * 40]
+
+
+def test_strokes_on_the_interstitium_add_up_also_over_what_was_rejected():
+    work = Work.open(Slide.from_arrays([pink(SHAPE)], 0.5), None)
+    work = work.with_imported(together(square(10, 50, "tubule"), square(100, 50, "tubule")))
+    work, stroke, areas = work.measure(Settings(**QUICK), None), box("interstitium", 0, 0, 35, 70), []
+    for edit in (
+        lambda scene: editing.rejected(scene, scene.labelled_as("tubule", 1)),
+        lambda scene: editing.painted(scene, stroke, 0),
+        lambda scene: editing.erased(scene, square(10, 10, "interstitium")),
+        lambda scene: editing.erased(scene, square(11, 10, "interstitium")),
+    ):
+        work = work.edited(edit(work.scene())).refreshed()
+        areas.append(work.measured.interstitium.areas.sum())
+    assert np.diff(areas).tolist() == [25 * 50, -10 * 10, -19]
 
 
 def test_a_glomerulus_added_by_hand_gets_its_tuft_and_counts_in_percent_sclerosed(tmp_path, monkeypatch):
@@ -124,7 +197,7 @@ def test_a_glomerulus_added_by_hand_gets_its_tuft_and_counts_in_percent_sclerose
     monkeypatch.setattr(finders, "find", lambda *_: together(square(10, 60, sclerosed=1.0), square(20, 40, "tuft")))
     monkeypatch.setattr(finders, "parts_of", parts_of)
     nephrolens.run(write_slide(tmp_path / "a.tif", 0), out := tmp_path / "study", **QUICK)
-    work = (before := work_on(out, "a")).corrected(before.corrections.add(square(200, 60))).refreshed(before)
+    work = (before := work_on(out, "a")).corrected(add(before.corrections, square(200, 60))).refreshed(before)
     study = nephrolens.run(out)
     assert study.summary()["percent_sclerosed"].item() == 50
     assert study.table().query("`class` == 'tuft'")["parent"].tolist() == [1, 2]
@@ -136,7 +209,7 @@ def test_the_shipped_model_finds_the_tuft_of_a_drawn_glomerulus(slide, tissue):
     glomeruli, tufts = (tissue.structures.of_class(name) for name in ("glomerulus", "tuft"))
     others = Structures.concat([one.take(np.arange(1, len(one))) for one in (glomeruli, tufts)])
     work = Work.open(slide, None).with_found(others.assign(found=1.0), Finding())
-    work = work.corrected(work.corrections.add(glomeruli.take(np.array([0]))))
+    work = work.corrected(add(work.corrections, glomeruli.take(np.array([0]))))
     assert work.by_class["tuft"].areas[-1] == pytest.approx(tufts.areas[0], rel=0.35)
 
 
@@ -144,7 +217,7 @@ def test_a_first_call_of_sclerosis_is_a_share_of_all_glomeruli():
     found = together(*(square(100 * n, 50) for n in range(4)))
     marked = accept(NONE, found.take(np.array([0])).assign(sclerosed=1.0)).applied_to(found)
     assert marked.objects["sclerosed"].mean() == 0.25
-    assert "sclerosed" not in NONE.add(square(400, 50)).applied_to(found).objects
+    assert "sclerosed" not in add(NONE, square(400, 50)).applied_to(found).objects
 
 
 def rename(folder, old, new):

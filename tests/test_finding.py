@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from helpers import disc, pink
 from scipy import ndimage
-from studies import reject
+from studies import add, reject
 
 import nephrolens
 from nephrolens import InputError
@@ -166,7 +166,7 @@ def test_damaged_and_mismatched_models(tmp_path):
 def test_corrections_apply_to_a_different_run(tissue):
     first = tissue.structures.of_class("glomerulus", "tuft")
     drawn = Structures.from_box(Box(0, 0, 9, 9), "glomerulus", first.shape).assign(label=0)
-    corrections = reject(Corrections.none(first.shape), first.take(np.array([0]))).add(drawn)
+    corrections = add(reject(Corrections.none(first.shape), first.take(np.array([0]))), drawn)
     again = first.transformed(1, 2, first.shape).take(np.arange(len(first))[::-1]).numbered()
     corrected = corrections.applied_to(again)
     assert (corrected.locate(first.centroids[:3]) >= 0).tolist() == [False, True, True]

@@ -10,6 +10,7 @@ import pytest
 from helpers import simulated
 from studies import (
     QUICK,
+    add,
     cancelled_at,
     contents,
     first,
@@ -197,7 +198,7 @@ def test_damaged_corrections_are_never_passed_over(out):
 def test_patterns_and_teaching_follow_the_regions_as_corrected(sheet, tmp_path):
     study = nephrolens.run(sheet, tmp_path / "study", **QUICK)
     work = work_on(study.path, "a")
-    work.corrected(work.corrections.add(Structures.from_box(Box(0, 0, 480, 200), "artefact", work.slide.shape)))
+    work.corrected(add(work.corrections, Structures.from_box(Box(0, 0, 480, 200), "artefact", work.slide.shape)))
     patches = nephrolens.patterns(study.path, tmp_path / "patterns", embedding="features", count=2, measure_at=0.3)
     leftmost = patches.groupby("slide")["x_um"].min()
     assert leftmost["b"] < 100 < leftmost["a"]

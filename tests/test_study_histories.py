@@ -9,7 +9,7 @@ from threading import Lock
 import numpy as np
 import pandas as pd
 import pytest
-from studies import SIZE, accept, redraw, reject, work_on, write_slide
+from studies import SIZE, accept, add, redraw, reject, work_on, write_slide
 
 import nephrolens
 from nephrolens.cohort.planning import plan
@@ -100,7 +100,7 @@ class Lab:
         else:
             verdicts = [
                 reject(corrections, one),
-                corrections.add(drawn),
+                add(corrections, drawn),
                 redraw(corrections, one, drawn),
                 accept(corrections, one),
             ]

@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 
 import nephrolens
 from nephrolens.cli import app
+from nephrolens.core.structures import Structures
+from nephrolens.core.tiling import Box
 from nephrolens.io.tables import read_table
 from nephrolens.widgets.dock import STEPS
 
@@ -166,9 +168,13 @@ def test_previews_clicks_and_the_gabor_steps(viewer, dock, opened, tissue):
     dock.press(panel, "Show the Gabor")
     assert "hot spots" in viewer.layers
     panel.by_click.setChecked(True)
-    panel.session.click(centre := tissue.structures.centroids[0])
+    centre = tissue.structures.centroids[0]
+    tubule = Structures.from_box(Box.around(centre, 10), "tubule", tissue.structures.shape)
+    panel.session.change(lambda work: work.with_imported(tubule))
+    panel.session.click(centre)
     dock.wait()
     assert viewer.layers["glomerulus"].get_value(centre) == 1
+    assert "tubule" not in panel.session.work.by_class
     panel.hide()
     panel.session.click(centre)
     assert not panel.is_busy

@@ -32,7 +32,7 @@ from nephrolens.core.structures import Structures, within
 from nephrolens.core.tiling import Box
 from nephrolens.io.identity import content_of
 from nephrolens.io.settings import to_dict
-from nephrolens.pipeline.corrections import REJECTED, Corrections, Edit
+from nephrolens.pipeline.corrections import Corrections, Edit
 from nephrolens.pipeline.editing import Scene
 from nephrolens.pipeline.inputs import Inputs, release_identity
 from nephrolens.pipeline.masks import difference, overlaps
@@ -371,7 +371,7 @@ class Work:
         return self.regions or Structures.empty(self.slide.shape)
 
     def _blanks(self) -> Structures:
-        return self.corrections.having(REJECTED).of_class("interstitium")
+        return self.corrections.blanks
 
     def _with_measured(self, measured: Measured) -> Self:
         if self.folder and not self.study:  # a study's own tables are written by its run

@@ -12,7 +12,7 @@ from nephrolens.core.classes import COMPARTMENTS, PARENT_CLASS
 from nephrolens.core.regions import FOUND, is_found, split_regions
 from nephrolens.core.structures import ATTRIBUTES, DRAWN, TAG, Structures
 from nephrolens.core.tiling import Box
-from nephrolens.pipeline.masks import runs_of, shared_pixels
+from nephrolens.pipeline.masks import CRUMB, box_of, clipped, overlaps, positions_in, runs_of, shared_pixels
 
 SAME_OBJECT = 0.5  # an intersection over union that no two separate objects can both reach with a third
 MOSTLY = 0.5
@@ -37,6 +37,14 @@ def _counterparts(these: Structures, those: Structures, or_covered: bool = False
             elif or_covered:
                 pairs += [(k, other) for other in near[shared > MOSTLY * those.areas[near]]]
     return np.array(pairs, np.int64).reshape(-1, 2)
+
+
+def _overruling(these: Structures, those: Structures) -> np.ndarray:
+    """As `_counterparts`. Strokes on the interstitium add up, however alike they are."""
+    pairs = _counterparts(these, those)
+    is_stroke = these.is_class("interstitium")
+    is_stroke[is_stroke] = positions_in(those, these.take(is_stroke)) < 0
+    return pairs[~is_stroke[pairs[:, 0]]]
 
 
 def _among(count: int, positions: np.ndarray) -> np.ndarray:
@@ -77,6 +85,17 @@ class Corrections:
     def having(self, *verdicts: str) -> Structures:
         return _bare(self.outlines.take(self._has(*verdicts)))
 
+    @cached_property
+    def blanks(self) -> Structures:
+        """The pixels of what was rejected. They are no interstitium either, until that is brushed over them."""
+        outlines = self.outlines.assign(place=np.arange(len(self.outlines)))
+        blanks = split_regions(outlines.take(self._has(REJECTED) & ~outlines.is_class("nucleus")))[0]
+        strokes = outlines.take(self._has(KEPT) & outlines.is_class("interstitium"))
+        for k in np.flatnonzero(overlaps(strokes, blanks)):
+            is_earlier = blanks.objects["place"].to_numpy() < strokes.objects["place"].iat[k]
+            blanks = blanks.without(strokes.take(np.array([k])), is_earlier)
+        return _bare(blanks)
+
     def without_nuclei(self) -> Self:
         return type(self)(self.outlines.take(~self.outlines.is_class("nucleus")))
 
@@ -88,24 +107,19 @@ class Corrections:
         verdicts = self.outlines.objects[VERDICT].mask(_among(len(self.outlines), overruled), REPLACED)
         return type(self)(Structures.concat([self.outlines.assign(verdict=verdicts), new]))
 
-    def add(self, drawn: Structures) -> Self:
-        """New objects, in place of any of their class that they mostly cover."""
-        standing = np.flatnonzero(~self._has(REPLACED))
-        overruled = standing[_counterparts(drawn, self.outlines.take(standing), or_covered=True)[:, 1]]
-        return self._with(drawn.assign(label=0, verdict=KEPT), overruled)
-
     def edited(self, edit: Edit) -> Self:
         """With an edit of the objects as they now are."""
         standing = np.flatnonzero(~self._has(REPLACED))
         present = self.outlines.take(standing)
-        of_old, of_new = _counterparts(edit.old, present), _counterparts(edit.new, present)
+        of_old, of_new = _overruling(edit.old, present), _overruling(edit.new, present)
         # Where a verdict is overruled, its outline already keeps out what was found there.
         gone = edit.old.take(~_among(len(edit.old), of_old[:, 0]) | (edit.is_rejection or not edit.new))
-        both = [gone.assign(verdict=REJECTED if edit.is_rejection else REPLACED), edit.new.assign(verdict=KEPT)]
-        new = Structures.concat(both)
+        back, parts = _rejected_along(present, of_new[:, 1], edit.new)
+        gone = gone.assign(verdict=REJECTED if edit.is_rejection else REPLACED)
+        new = Structures.concat([gone, edit.new.assign(verdict=KEPT), parts.assign(verdict=KEPT)])
         rows = new.objects.filter(regex=f"^({'|'.join(_STORED)})$|^{TAG}|^nucleus_")
         new = Structures(rows, new.runs, new.offsets, new.shape)
-        return self._with(new, standing[np.append(of_old[:, 1], of_new[:, 1])])
+        return self._with(new, standing[np.concatenate([of_old[:, 1], of_new[:, 1], back])])
 
     def applied_to(self, found: Structures, complete: Callable[[Structures], Structures] | None = None) -> Structures:
         """What was found, less all with a verdict, plus what was kept.
@@ -122,15 +136,14 @@ class Corrections:
             kept.boxes[same[:, 0]] == found.boxes[same[:, 1]]
         ).all(axis=1)
         is_drawn = ~_among(len(kept), same[is_unchanged, 0])
-        rest = _around(kept, is_drawn, found.take(judged), found.take(~judged))
+        rest = _with_parts_following(_around(kept.take(is_drawn), found.take(~judged)), kept, found, self.outlines)
         rest, kept = rest.assign(reviewed=rest.objects.get("reviewed", 0.0)), kept.assign(reviewed=1.0)
         if complete:
             kept = _completed(kept, is_drawn, rest, gone, complete)
         if "tubule" in found.classes and "interstitium" not in found.classes:
             kept = kept.take(~kept.is_class("interstitium"))  # it has made room, and is then derived like the rest
         joined = _with_all_tags(_with_all_calls(Structures.concat([rest, _as_found(kept, found)]), found))
-        rejected = split_regions(self.having(REJECTED))[0]  # a rejected tubule is no interstitium either
-        blank = [one for one in (found.unmapped, rejected.take(~rejected.is_class("nucleus"))) if one]
+        blank = [one for one in (found.unmapped, self.blanks) if one]
         return replace(
             joined.assign(label=_unique_labels(joined.objects, found)),
             unmapped=Structures.concat(blank) if blank else None,
@@ -138,24 +151,60 @@ class Corrections:
 
 
 def _bare(outlines: Structures) -> Structures:
-    return replace(outlines, objects=outlines.objects.drop(columns=[VERDICT, FOUND], errors="ignore"))
+    return replace(outlines, objects=outlines.objects.drop(columns=[VERDICT, FOUND, "place"], errors="ignore"))
 
 
-def _around(kept: Structures, is_drawn: np.ndarray, judged: Structures, rest: Structures) -> Structures:
-    """The objects without a verdict, fitted to those with one. What the user brought keeps its shape."""
-    drawn = kept.take(is_drawn)
+def _rejected_along(outlines: Structures, overruled: np.ndarray, new: Structures) -> tuple[np.ndarray, Structures]:
+    """The positions of the parts that were rejected with the parents that `new` brings back, and their new shapes."""
+    is_rejected, places = outlines.objects[VERDICT].eq(REJECTED).to_numpy(), np.arange(len(outlines))
+    is_back, parts = np.zeros(len(outlines), bool), [Structures.empty(outlines.shape)]
+    for child, parent in PARENT_CLASS.items():
+        for k in np.flatnonzero(_among(len(outlines), overruled) & is_rejected & outlines.is_class(parent)):
+            one = outlines.take(np.array([k]))
+            # A part that was rejected by itself stands before its parent.
+            is_own = (places > k) & is_rejected & outlines.is_class(child) & (one.locate(outlines.inner_points) >= 0)
+            is_back |= is_own
+            parts.append(inherited(outlines.take(is_own), one, new.of_class(parent)))
+    return places[is_back], Structures.concat(parts)
+
+
+def _around(drawn: Structures, rest: Structures) -> Structures:
+    """The objects without a verdict, fitted to those that were drawn. What the user brought keeps its shape."""
     room = drawn.of_class(*COMPARTMENTS)
-    rest = rest.without(
+    return rest.without(
         room, rest.is_class(*COMPARTMENTS) & is_found(rest), least_share=MOSTLY * ~rest.is_class("interstitium")
     )
+
+
+def inherited(parts: Structures, parents: Structures, heirs: Structures) -> Structures:
+    """The tufts or lumina of some parents, shared among the `heirs` that have mostly taken those parents' places."""
+    stays, shares = np.zeros(len(parts), bool), []
+
+    def shared(objects: Structures, k: int, near: np.ndarray) -> np.ndarray:
+        return np.array([shared_pixels(runs_of(objects, k), runs_of(heirs, n), heirs.shape[1]) for n in near], int)
+
+    for k, holder in enumerate(parents.locate(parts.inner_points)):
+        near = heirs.query(box_of(parts, k))
+        inside = shared(parts, k, near)
+        stays[k] = (inside == parts.areas[k]).any()
+        if not stays[k]:
+            is_heir = shared(parents, holder, near) > MOSTLY * np.minimum(parents.areas[holder], heirs.areas[near])
+            near = near[is_heir & (inside >= CRUMB * parts.areas[k])]
+            shares += [clipped(parts.take(np.array([k])), heirs.take(np.array([n]))) for n in near]
+    return Structures.concat([parts.take(stays), *shares])
+
+
+def _with_parts_following(rest: Structures, kept: Structures, found: Structures, judged: Structures) -> Structures:
+    """A tuft or lumen without a verdict follows its parent, whether that was edited or only made room."""
     for child, parent in PARENT_CLASS.items():
-        if not judged.is_class(parent).any():
+        before, now = found.of_class(parent), Structures.concat([one.of_class(parent) for one in (rest, kept)])
+        if not (changed := before.take(positions_in(now, before) < 0)):
             continue
-        is_orphan = rest.is_class(child) & (judged.of_class(parent).locate(rest.inner_points) >= 0)
-        is_held, is_redrawn = (one.of_class(parent).locate(rest.inner_points) >= 0 for one in (kept, drawn))
-        beyond = rest.take(is_orphan & is_redrawn).without(drawn.of_class(parent))
-        rest = rest.take(stays := ~is_orphan | is_held) if is_orphan.any() else rest
-        rest = rest.without(beyond, (is_orphan & is_redrawn)[stays]) if beyond else rest
+        if (follows := rest.is_class(child) & (changed.locate(rest.inner_points) >= 0)).any():
+            shares = inherited(rest.take(follows), changed, now)
+            # The user saw the share, which may be too small to pass for the part that was found.
+            is_judged = _among(len(shares), _counterparts(shares, judged, or_covered=True)[:, 0])
+            rest = Structures.concat([rest.take(~follows), shares.take(~is_judged)])
     return rest
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 import cv2
 import numpy as np
@@ -12,7 +13,7 @@ from nephrolens.core.regions import is_found
 from nephrolens.core.structures import TAG, Structures
 from nephrolens.core.tiling import Box
 from nephrolens.pipeline import masks
-from nephrolens.pipeline.corrections import MOSTLY, Edit
+from nephrolens.pipeline.corrections import MOSTLY, Edit, inherited
 
 INTERSTITIUM = "interstitium"
 WIDEST_GAP = 0.25  # that merging closes, in diameters of the smallest object
@@ -144,9 +145,15 @@ def _is_reviewed(objects: Structures) -> np.ndarray:
     return objects.objects.reindex(columns=["reviewed"])["reviewed"].eq(1).to_numpy()
 
 
-def _is_settled(objects: Structures) -> np.ndarray:
+def _is_settled(scene: Scene, objects: Structures) -> np.ndarray:
     """What a method found, and nobody has checked, is fitted to the corrections later. The rest must be edited."""
-    return ~is_found(objects) | _is_reviewed(objects)
+    parts = scene.near(objects.bounds(), *PARENT_CLASS)
+    has_checked_part = np.isin(np.arange(len(objects)), objects.locate(parts.inner_points[_is_reviewed(parts)]))
+    return ~is_found(objects) | _is_reviewed(objects) | has_checked_part
+
+
+def _yielding(rivals: Structures, to: Structures) -> Structures:
+    return rivals.without(to, least_share=MOSTLY * ~rivals.is_class(INTERSTITIUM, *ZONES))
 
 
 def _with_room(scene: Scene, old: Structures, new: Structures) -> tuple[Structures, Structures]:
@@ -157,10 +164,9 @@ def _with_room(scene: Scene, old: Structures, new: Structures) -> tuple[Structur
         if not gained:
             continue
         rivals = _besides(scene.touching(gained, *(one for one in group if not scene.is_derived(one))), old)
-        rivals = rivals.take(_is_settled(rivals) | (group != COMPARTMENTS))
+        rivals = rivals.take(_is_settled(scene, rivals) | (group != COMPARTMENTS))
         if rivals:
-            left = rivals.without(gained, least_share=MOSTLY * (group != ZONES) * ~rivals.is_class(INTERSTITIUM))
-            old, new = Structures.concat([old, rivals]), Structures.concat([new, _reshaped(left)])
+            old, new = Structures.concat([old, rivals]), Structures.concat([new, _reshaped(_yielding(rivals, gained))])
     return old, new
 
 
@@ -175,11 +181,10 @@ def _with_parts(scene: Scene, old: Structures, new: Structures) -> tuple[Structu
         if not heirs or len(heirs) == len(parents) == 1:  # then those without a verdict follow by themselves
             parts = parts.take(_is_reviewed(parts))
         if parts:
-            whole = _reshaped(masks.united(parts))
-            shares = [masks.clipped(whole, heir) for heir in _each(heirs)]
-            shares = [one for one in shares if one and one.areas[0] >= masks.CRUMB * whole.areas[0]]
-            shares[1:] = [one.assign(label=0) for one in shares[1:]]
-            old, new = Structures.concat([old, parts]), Structures.concat([new, *shares])
+            each = [masks.united(inherited(_reshaped(parts), parents, heir)) for heir in _each(heirs)]
+            shares = Structures.concat([Structures.empty(scene.shape), *each])
+            shares = shares.assign(label=shares.labels * ~shares.objects.duplicated("label"))
+            old, new = Structures.concat([old, parts]), Structures.concat([new, shares])
     return old, new
 
 
@@ -194,7 +199,8 @@ def added(scene: Scene, drawn: Structures) -> Edit:
     if not drawn:
         raise InputError("The drawing encloses nothing: draw a closed shape on the image.")
     near = scene.near(drawn.bounds(), *(name for name in drawn.classes if not scene.is_derived(name)))
-    return replaced(scene, near.take(masks.overlaps(near, drawn) > MOSTLY * near.areas), drawn.assign(label=0))
+    apart = reduce(lambda earlier, one: Structures.concat([_yielding(earlier, one), one]), _each(drawn))
+    return replaced(scene, near.take(masks.overlaps(near, apart) > MOSTLY * near.areas), apart.assign(label=0))
 
 
 def outlined(scene: Scene, found: Structures, click: np.ndarray | None) -> Edit:

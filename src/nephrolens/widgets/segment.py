@@ -15,6 +15,7 @@ from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box
 from nephrolens.io import outlines
+from nephrolens.pipeline import editing
 from nephrolens.pipeline.nuclei import find_nuclei, nuclei_table, read_nuclei
 from nephrolens.pipeline.summary import counts_in_words, in_words, summarise
 from nephrolens.segmentation.gabor import WORKING_CROP
@@ -158,7 +159,7 @@ class Segment(_Finding):
             finder = gabor.finder_for(work.slide, replace(finding, species=finding.species or state.guessed_species))
             state.guessed_species = state.guessed_species if finding.species else finder.species
             work.check_in_section(drawn := finder.outline_at(point[None]))
-            return work.corrected(work.corrections.add(drawn))
+            return work.edited(editing.added(work.scene(), drawn))
 
         self.session.correct(verdict)
 
