@@ -168,6 +168,33 @@ def test_a_region_of_another_name_counts_as_cortex_only_where_it_lies_in_that():
     assert Dataset.of(table, region="cortex").column("label").tolist() == [1, 2]
 
 
+def test_a_region_holds_the_objects_of_the_regions_within_it_in_any_spelling():
+    columns = np.indices((40, 90))[1]
+    regions = {name: np.uint8(columns < right) for name, right in (("pole", 90), ("scar", 60), ("core", 30))}
+    tubules = sum(n * disc((40, 90), (20, 30 * n - 15), 8) for n in (1, 2, 3))
+    table = nephrolens.measure(pink((40, 90)), {"tubule": tubules}, mpp=1, regions=regions, features="morphology")
+    table = table[table["class"] == "tubule"]
+    assert table["region"].tolist() == ["core", "scar", "pole"]
+    both = pd.concat([table, table.assign(slide="b").replace({"scar": "Scar"})])
+    assert [len(Dataset.of(both, region=name).rows) for name in regions] == [6, 4, 2]
+
+
+def test_a_regions_density_is_of_all_slides_in_any_spelling(finished_study):
+    outcomes = {
+        name: replace(one, value={"summary": one.value["summary"] | {f"{region}_mm2": 1}})
+        for (name, one), region in zip(finished_study.outcomes.items(), ["scar", "Scar"] * 3, strict=True)
+    }
+    assert replace(finished_study, outcomes=outcomes).summary()["scar_mm2"].tolist() == [1] * 6
+
+
+def test_ground_that_a_class_of_the_users_shares_counts_once_in_the_interstitial_share():
+    columns = np.indices((40, 100))[1]
+    spans = {"tubule": (0, 40), "cast": (10, 30), "atrophic": (30, 70), "debris": (50, 60), "interstitium": (70, 100)}
+    labels = {name: np.uint8((columns >= left) & (columns < right)) for name, (left, right) in spans.items()}
+    table = nephrolens.measure(pink((40, 100)), labels, mpp=1, features="color", stain="pas")
+    assert readouts_of(table)["interstitial_fraction"].item() == pytest.approx(0.3)
+
+
 def test_a_region_reaches_the_read_outs_or_keeps_them_out():
     table = glomeruli(slide="a", region=["cortex", "medulla", "medulla"], morphology_major_axis=90.0)
     table["class"] = ["glomerulus", "glomerulus", "tubule"]

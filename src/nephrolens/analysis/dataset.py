@@ -14,7 +14,7 @@ import pandas as pd
 from nephrolens._utils.progress import notify
 from nephrolens._utils.words import listed
 from nephrolens.analysis.unlike import kept_apart
-from nephrolens.core.classes import EXCLUDE, ZONES, canonical
+from nephrolens.core.classes import BETWEEN_REGIONS, EXCLUDE, OTHER_REGIONS, ZONES, canonical
 from nephrolens.core.errors import InputError
 from nephrolens.features.readouts import READOUT, READOUTS
 from nephrolens.features.readouts.evidence import areas_in, flags_in, zones_in
@@ -273,21 +273,24 @@ def _told_apart(rows: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _lying_in(table: pd.DataFrame, region: str) -> pd.Series:
-    """Which objects are in a region. A zone also holds those of the user's regions within it."""
+    """Which objects are in a region. It also holds those of the regions within it."""
     names = zones_in(table) if canonical(region) in ZONES and "region" in table else table.get("region")
-    wanted = _among([region], names, "region")
+    others = table[OTHER_REGIONS].astype("str") if OTHER_REGIONS in table else pd.Series(None, table.index, "str")
+    lists = pd.Series(distinct := others.dropna().unique(), distinct, "str").str.split(BETWEEN_REGIONS, regex=False)
+    hidden = lists.explode()
+    wanted = _among([region], None if names is None else pd.Series([*names.unique(), *hidden]), "region")
     assert names is not None
-    return names.isin(wanted)
+    return names.isin(wanted) | others.isin(hidden.index[hidden.isin(wanted)])
 
 
 def _among(wanted: Sequence[str], values: pd.Series | None, what: str) -> list[str]:
-    present = {} if values is None else {name.casefold(): name for name in values.dropna().unique()}
-    for name in wanted:
-        if canonical(name).casefold() not in present:
-            raise InputError(
-                f"The table has no {what} called '{name}': it has {', '.join(present.values()) or 'none'}."
-            )
-    return [present[canonical(name).casefold()] for name in wanted]
+    """Every spelling that the `values` have of some names."""
+    present = [] if values is None else list(values.dropna().unique())
+    keys = {canonical(name).casefold(): name for name in wanted}
+    for key, name in keys.items():
+        if key not in map(str.casefold, present):
+            raise InputError(f"The table has no {what} called '{name}': it has {', '.join(present) or 'none'}.")
+    return [name for name in present if name.casefold() in keys]
 
 
 def _features(

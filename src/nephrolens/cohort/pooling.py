@@ -11,19 +11,19 @@ from nephrolens.analysis.dataset import OF_SHEET
 from nephrolens.cohort.folder import TABLE
 from nephrolens.cohort.ratings import KINDS
 from nephrolens.cohort.study import Study
-from nephrolens.core.classes import ZONE_COLUMN
+from nephrolens.core.classes import OTHER_REGIONS, SHARED_COLUMN, ZONE_COLUMN
 from nephrolens.core.errors import InputError
 from nephrolens.core.structures import ATTRIBUTES, TAG
 from nephrolens.features.sets import family_of
 from nephrolens.features.table import LEADING_COLUMNS
 from nephrolens.io.tables import ROWS_AT_ONCE
 
-_OPTIONAL_TEXT = "parent_class", ZONE_COLUMN
+_OPTIONAL_TEXT = "parent_class", ZONE_COLUMN, OTHER_REGIONS
 
 
 def with_sheet_columns_apart(study: Study) -> Study:
     """A column of the sheet's, such as `sclerosed` or `rejected`, must not pass for the study's own of that name."""
-    ours = {*ATTRIBUTES, *_OPTIONAL_TEXT, "problem", *(f"{kind.stem}_score" for kind in KINDS)}
+    ours = {*ATTRIBUTES, *_OPTIONAL_TEXT, SHARED_COLUMN, "problem", *(f"{kind.stem}_score" for kind in KINDS)}
     ours.update(*(outcome.value.get("summary", ()) for outcome in study.outcomes.values()))
     renamed = {
         name: OF_SHEET + name

@@ -15,6 +15,8 @@ EXCLUDE, ARTEFACT, TRAINING_REGION = "exclude", "artefact", "training"
 WHITE_MARK, DYE_MARKS = "white*", ("counterstain*", "marker*")  # spots that calibrate a slide
 CORTEX, MEDULLA = ZONES = "cortex", "medulla"
 ZONE_COLUMN, NO_ZONE = "kidney_zone", "neither"  # beside `region`, where a user's regions would hide the zones
+OTHER_REGIONS, BETWEEN_REGIONS = "other_regions", " | "  # the user's regions that the one in `region` hides
+SHARED_COLUMN = "shared_fraction"  # of an object of a user's own class, what another object also covers
 REGION_NAMES = (*ZONES, EXCLUDE, ARTEFACT)
 # Okabe and Ito's colours
 PALETTE = ((0, 158, 115), (240, 228, 66), (86, 180, 233), (230, 159, 0), (213, 94, 0), (204, 121, 167), (0, 114, 178))

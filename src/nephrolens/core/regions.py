@@ -8,6 +8,7 @@ import pandas as pd
 
 from nephrolens.core.classes import (
     ARTEFACT,
+    BETWEEN_REGIONS,
     CORTEX,
     EXCLUDE,
     KNOWN_CLASSES,
@@ -50,7 +51,8 @@ def split_regions(
 def _spelled(regions: Structures) -> Structures:
     spellings = dict.fromkeys(_IGNORED, EXCLUDE) | {TRAINING_REGION: TRAINING_REGION}
     names = regions.objects["class"]
-    return regions.assign(**{"class": names.str.lower().map(spellings).fillna(names)})
+    first = names.groupby(names.str.lower()).transform("first")
+    return regions.assign(**{"class": names.str.lower().map(spellings).fillna(first)})
 
 
 def settled(regions: Structures | None, sections: Iterable[str] = ()) -> Structures | None:
@@ -100,6 +102,17 @@ def hidden_zones_at(points: np.ndarray, regions: Structures | None) -> pd.api.ex
     if not (named := describing(regions)) or len(zones := named.of_class(*ZONES)) in (0, len(named)):
         return None
     return regions_at(points, zones).fillna(NO_ZONE)
+
+
+def hidden_regions_at(points: np.ndarray, regions: Structures | None, shown: pd.Series) -> pd.Series | None:
+    """The names of the regions around each point, less the zones and the one `shown`, if any point has such."""
+    if not (named := describing(regions)):
+        return None
+    joined = np.full(len(points), "", object)
+    for name in sorted(set(named.classes) - set(ZONES)):
+        joined[(named.of_class(name).locate(points) >= 0) & (shown != name)] += BETWEEN_REGIONS + name
+    names = pd.Series(joined, dtype="str").str.removeprefix(BETWEEN_REGIONS)
+    return names.where(names != "") if joined.any() else None
 
 
 def regions_at(points: np.ndarray, regions: Structures | None) -> pd.api.extensions.ExtensionArray:

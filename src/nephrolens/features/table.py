@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nephrolens.core.classes import ZONE_COLUMN
+from nephrolens.core.classes import COMPARTMENTS, KNOWN_CLASSES, OTHER_REGIONS, SHARED_COLUMN, ZONE_COLUMN
 from nephrolens.core.errors import InputError
-from nephrolens.core.regions import hidden_zones_at, regions_at
+from nephrolens.core.regions import hidden_regions_at, hidden_zones_at, regions_at
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures, repeated
 from nephrolens.core.tiling import Box, map_tiles
@@ -45,6 +45,10 @@ def identify(slide: Slide, structures: Structures, regions: Structures | None = 
     rows = pd.DataFrame(dict(zip(LEADING_COLUMNS, values, strict=True)))
     if (zones := hidden_zones_at(structures.centroids, regions)) is not None:
         rows[ZONE_COLUMN] = zones
+    if (hidden := hidden_regions_at(structures.centroids, regions, rows["region"])) is not None:
+        rows[OTHER_REGIONS] = hidden
+    if (shared := _shared_fractions(structures)) is not None:
+        rows[SHARED_COLUMN] = shared
     if "nucleus" in structures.classes and not (is_nucleus := structures.is_class("nucleus")).all():
         others = structures.take(~is_nucleus)
         parents = others.objects.reindex(others.locate(structures.centroids[is_nucleus])).set_axis(
@@ -54,6 +58,22 @@ def identify(slide: Slide, structures: Structures, regions: Structures | None = 
             parent=rows["parent"].fillna(parents["label"].astype("Int64")), parent_class=parents["class"]
         )
     return rows
+
+
+def _shared_fractions(structures: Structures) -> np.ndarray | None:
+    """How much of each object of a user's own class lies in a compartment, or in an own class of an earlier name."""
+    own = sorted(set(structures.classes) - set(KNOWN_CLASSES))
+    if not own or not structures.is_class("tubule", "interstitium").any():  # only the interstitial share asks
+        return None
+    shared = np.full(len(structures), np.nan)
+    for n, name in enumerate(own):
+        positions, is_earlier = np.flatnonzero(structures.is_class(name)), structures.is_class(*COMPARTMENTS, *own[:n])
+        for batch in (positions[rows] for rows in _batches(structures, positions, None)):
+            near = structures.query(structures.bounds(batch))
+            left = structures.take(batch).assign(label=batch).without(structures.take(near[is_earlier[near]]))
+            shared[batch] = 1
+            shared[left.labels] -= left.areas / structures.areas[left.labels]
+    return shared
 
 
 def measure_objects(

@@ -7,7 +7,7 @@ from nephrolens.core.errors import InputError
 from nephrolens.io.headings import holds_ids
 
 PATH_COLUMNS = ("slide", "structures", "regions", "nuclei")
-LABEL_COLUMNS = ("subject", "group", "section", "batch", "stain", "species", "class", "region")
+LABEL_COLUMNS = ("subject", "group", "section", "batch", "stain", "species", "class", "region", "other_regions")
 TEXT_COLUMNS = (*PATH_COLUMNS, *LABEL_COLUMNS)
 FORMULA = r"'*[=+\-@\t\r]"
 _ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!")

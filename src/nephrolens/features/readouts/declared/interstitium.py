@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from nephrolens.core.classes import PARENT_CLASS
+from nephrolens.core.classes import PARENT_CLASS, SHARED_COLUMN
 from nephrolens.features.readouts.declaration import Readout
 from nephrolens.features.readouts.evidence import Evidence
 from nephrolens.segmentation.interstitium import SQUARE_UM
@@ -16,7 +16,9 @@ def _share(evidence: Evidence) -> pd.Series | None:
     rows = evidence.cortical
     rows = rows[rows["slide"].isin([*between["slide"].unique(), *evidence.of_class("tubule")["slide"].unique()])]
     parts = evidence.areas.where(evidence.table.index.isin(between.index), 0)
-    return evidence.share(rows[~rows["class"].isin([*PARENT_CLASS, "nucleus"])], parts, evidence.areas)
+    shared = evidence.column(SHARED_COLUMN)
+    wholes = evidence.areas if shared is None else evidence.areas * (1 - shared.fillna(0))
+    return evidence.share(rows[~rows["class"].isin([*PARENT_CLASS, "nucleus"])], parts, wholes)
 
 
 def _cells_per_mm2(evidence: Evidence) -> pd.Series | None:
