@@ -200,7 +200,7 @@ def blind_scoring(animals):
 
     def in_library():
         shutil.rmtree(own.path / SCORING, ignore_errors=True)
-        ratings = Ratings.of(own.path, GLOMERULI, own.entries, own.folder)
+        ratings = Ratings.of(own, GLOMERULI)
         blind.draw_lots(ratings, lambda name: Work.of_entry(own, own.entry(name)), GLOMERULI.per_slide)
         plan = ratings.plan()
         for name, item in list(ratings.items().values())[:count]:

@@ -9,6 +9,9 @@ import pytest
 from helpers import write_tiff
 
 import nephrolens
+from nephrolens.cohort.planning import plan
+from nephrolens.cohort.running import run_study
+from nephrolens.cohort.sheet import read_sheet
 from nephrolens.cohort.study import Study
 from nephrolens.cohort.work import Work
 from nephrolens.core.structures import Structures
@@ -16,6 +19,7 @@ from nephrolens.datasets.synthetic import generate
 from nephrolens.io.outlines import write_structures
 from nephrolens.pipeline.corrections import Edit
 from nephrolens.pipeline.store import Store
+from nephrolens.settings import Settings
 
 QUICK = {"features": "morphology", "stain": "pas"}
 SIZE = 480
@@ -43,6 +47,11 @@ def small_sheet(folder, names="ab", **columns):
     for seed, name in enumerate(names):
         write_slide(folder / f"{name}.tif", seed)
     return write_sheet(folder, names, **columns)
+
+
+def measured(sheet, out):
+    """A study without the report, which takes most of a small run's time."""
+    return run_study(plan(out, read_sheet(sheet), Settings().changed(**QUICK)))
 
 
 def work_on(path, name):

@@ -4,13 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import cohen_kappa_score
-from studies import QUICK, small_sheet, work_on, write_sheet, write_slide
+from studies import QUICK, measured, small_sheet, work_on, write_sheet, write_slide
 
 import nephrolens
 from nephrolens.analysis.raters import agreement, weighted_kappa
 from nephrolens.cohort import blind
-from nephrolens.cohort.ratings import GLOMERULI, Answer, Ratings
+from nephrolens.cohort.ratings import FIELDS, GLOMERULI, Answer, Ratings
 from nephrolens.cohort.work import Work
+from nephrolens.core.structures import Structures
+from nephrolens.core.tiling import Box
+from nephrolens.io.outlines import write_structures
 from nephrolens.pipeline import editing
 from nephrolens.widgets.time_left import TimeLeft
 
@@ -31,14 +34,10 @@ def test_the_icc_of_all_raters_is_shrout_and_fleiss():
     assert table.loc["0 and 1", "n"] == 7
 
 
-def ratings_of(study):
-    return Ratings.of(study.path, GLOMERULI, study.entries, study.folder)
-
-
 def test_scores_become_read_outs_and_grades_and_follow_their_slides(tmp_path):
     about = {"group": ["sham", "sham", "uuo", "uuo"], "subject": list("1234")}
     study = nephrolens.run(small_sheet(tmp_path, "abcd", **about), out := tmp_path / "study", **QUICK)
-    ratings, given = ratings_of(study), {"a": 0, "b": 1, "c": 3, "d": 4}
+    ratings, given = Ratings.of(study, GLOMERULI), {"a": 0, "b": 1, "c": 3, "d": 4}
     works = {entry.name: Work.of_entry(study, entry) for entry in study.entries}
     blind.draw_lots(ratings, lambda name: replace(works[name], slide=works[name].slide.with_pixel_size(5)), 50)
     blind.draw_lots(ratings, works.__getitem__, 50)
@@ -64,6 +63,24 @@ def test_scores_become_read_outs_and_grades_and_follow_their_slides(tmp_path):
     write_slide(tmp_path / "a.tif", 7)
     study = nephrolens.run(write_sheet(tmp_path, "abxd", **about), out)
     np.testing.assert_equal(study.summary()["sclerosis_score"].to_numpy(), [np.nan, 1.5, 3, np.nan])
+
+
+def test_pictures_count_only_in_the_regions_as_they_now_are(tmp_path):
+    def region(name, left, right):
+        return Structures.from_box(Box(0, left, 480, right), name, (480, 480))
+
+    write_structures(tmp_path / "regions.geojson", region("pole", 0, 300), None)
+    study = measured(small_sheet(tmp_path, "a", regions="regions.geojson"), tmp_path / "study")
+    where = {"folder": "a", "content": study.entries[0].content, "section": None}
+    items = [where | {"id": f"{n}", "box": [0, n, 160, n + 160], "point": [80, n + 80]} for n in (0, 160, 320)]
+    for kind in (GLOMERULI, FIELDS):
+        Ratings.of(study, kind).save_plan(items=items)
+        for item, grade in zip(items, (0, 2, 4), strict=True):
+            Ratings.of(study, kind).answer("one", item["id"], Answer(grade))
+    work_on(study.path, "a").with_regions(region("Ignore*", 0, 100))
+    assert study.summary().filter(like="_score").iloc[0].tolist() == [2, 3, 2, 3]
+    study = replace(study, settings=study.settings.changed(region="Pole"))
+    assert study.summary().filter(like="_score").iloc[0].tolist() == [1, 2, 1, 2]
 
 
 def test_time_left_is_of_the_whole_study_once_a_slide_is_done():

@@ -5,9 +5,21 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+import tifffile
 from helpers import simulated
 from PIL import Image
-from studies import QUICK, first, redraw, reject_a_tubule, small_sheet, small_tissue, work_on, write_sheet, write_slide
+from studies import (
+    QUICK,
+    first,
+    measured,
+    redraw,
+    reject_a_tubule,
+    small_sheet,
+    small_tissue,
+    work_on,
+    write_sheet,
+    write_slide,
+)
 from typer.testing import CliRunner
 
 import nephrolens
@@ -184,3 +196,24 @@ def test_a_score_refuses_a_coarser_slide_and_another_finder(tmp_path):
     about["settings"], about["model_content"] = to_dict(nephrolens.Settings(model=tmp_path / "own.onnx")), "as it was"
     with pytest.raises(InputError, match="fitted with another model"):
         nephrolens.score_apply(formula, tmp_path / "a.tif")
+
+
+def test_a_change_in_another_file_of_a_slide_is_measured_and_costs_no_correction(tmp_path):
+    sheet, image = small_sheet(tmp_path, "a", slide="0.ome.tif", mpp=0.5), small_tissue(0).image
+    planes = "".join(
+        f'<Channel Name="{name}"/><TiffData FirstC="{n}"><UUID FileName="{n}.ome.tif">{n}</UUID></TiffData>'
+        for n, name in enumerate(["red", "green", "blue"])
+    )
+    sizes = f'SizeX="{image.shape[1]}" SizeY="{image.shape[0]}" SizeC="3" SizeZ="1" SizeT="1"'
+    pixels = f'<Image><Pixels DimensionOrder="XYCZT" Type="uint8" {sizes}>{planes}</Pixels></Image>'
+
+    def write(n, plane):
+        tifffile.imwrite(tmp_path / f"{n}.ome.tif", plane, description=f'<OME UUID="{n}">{pixels}</OME>', metadata=None)
+
+    for n in range(3):
+        write(n, image[..., n])
+    before = measured(sheet, out := tmp_path / "out")
+    write(1, image[..., 2])
+    after = measured(sheet, out)
+    assert after.summary()["tissue_lightness"].item() > before.summary()["tissue_lightness"].item() + 1
+    assert after.entries[0].content == before.entries[0].content  # which corrections and blind scores belong to

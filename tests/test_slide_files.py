@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tifffile
@@ -10,6 +13,7 @@ from scipy import ndimage
 from nephrolens import InputError
 from nephrolens.core.tiling import Box, grid
 from nephrolens.io import tiff_tiles
+from nephrolens.io.identity import pixels_of
 from nephrolens.io.slides import open_slide, without_parts
 from nephrolens.io.vendors import read_with_openslide
 
@@ -283,8 +287,13 @@ def test_scanners_files(name, refusal):
 
 
 @pytest.mark.shared_data
-def test_a_real_czi_and_the_files_of_a_real_dicom_slide():
+def test_a_real_czi_and_the_files_of_a_real_dicom_slide(tmp_path):
     folder = DATA / "formats" / "slides"
     slide = open_slide(folder / "RGB-8bit.czi")
     assert (slide.shape, slide.mpp) == ((624, 924), pytest.approx(1.0833, abs=1e-4))
     assert len(without_parts(folder.glob("dicom-*/*.dcm"))) == 3
+    named, seen = shutil.copyfile(folder / "dicom-boxes/boxes_1.dcm", tmp_path / "a.dcm"), []
+    for other in ("dicom-highdicom/sm_image.dcm", "dicom-boxes/boxes_0.dcm"):
+        seen.append(pixels_of(named))
+        shutil.copyfile(folder / other, tmp_path / Path(other).name)
+    assert seen[0] == seen[1] != pixels_of(named)

@@ -10,7 +10,7 @@ import pandas as pd
 from filelock import FileLock
 
 from nephrolens._utils.progress import notify, report, silently
-from nephrolens.cohort.ratings import GLOMERULI, Item, Ratings, by_picture
+from nephrolens.cohort.ratings import GLOMERULI, SAMPLES, Item, Ratings, are_filled, by_picture
 from nephrolens.cohort.running import LOCK
 from nephrolens.cohort.work import Work
 from nephrolens.core.classes import CORTEX, MEDULLA
@@ -25,8 +25,6 @@ from nephrolens.plots.gallery import picture
 from nephrolens.segmentation.tissue import find_tissue
 
 FIELD_UM = 400
-FILLED = (0.75, 0.25)  # the share of a field that must be cortex; the second is for a slide too narrow for the first
-SAMPLES = 16  # along a field's side
 MARGIN, MOST_PIXELS = 1.35, 1400
 MARK = (0, 160, 70)
 
@@ -64,8 +62,7 @@ def _fields(work: Work, count: int, rng: np.random.Generator) -> Picked:
     coarse = Box(*corner.astype(int).tolist(), *(corner + counts * SAMPLES).astype(int).tolist())
     inside = cortex.render(coarse, np.ones(len(cortex)), step, np.uint8)
     shares = inside.reshape(counts[0], SAMPLES, counts[1], SAMPLES).mean(axis=(1, 3))
-    least = FILLED[0] if shares.max() >= FILLED[0] else FILLED[1]
-    corners = (rng.permutation(np.argwhere(shares >= least))[:count] * SAMPLES + coarse[:2]) * step
+    corners = (rng.permutation(np.argwhere(are_filled(shares)))[:count] * SAMPLES + coarse[:2]) * step
     return [(Box(*own.tolist(), *(own + side).tolist()), own + side / 2) for own in corners]
 
 

@@ -9,11 +9,12 @@ from typing import Any, Self
 from nephrolens._utils.places import application_data
 from nephrolens.cohort import format_1
 from nephrolens.core.errors import InputError, reading
+from nephrolens.core.regions import RANK, settled, split_regions
 from nephrolens.core.structures import Structures
 from nephrolens.io.atomic import move, read_json, write_json
 from nephrolens.io.identity import content_of
 from nephrolens.io.outlines import write_structures
-from nephrolens.io.stored import read_stored
+from nephrolens.io.stored import read_stored, read_stored_with
 from nephrolens.pipeline.corrections import Corrections
 from nephrolens.pipeline.inputs import DRAWN_INPUTS
 from nephrolens.pipeline.outliner import read_drawn
@@ -84,6 +85,14 @@ class SlideFolder:
             return Structures.concat([found, artefacts]) if found is not None and artefacts else found
         except InputError as error:
             raise InputError(f"The outlines in {self.path} are damaged: run the study again to remake them.") from error
+
+    def regions(self) -> Structures | None:
+        """Those that its study measured with, and any that were drawn since."""
+        file, drawn = self.file(STRUCTURES), self.read(REGIONS)
+        with reading(file, "structures"):
+            measured = read_stored_with(file, RANK) if file.is_file() else None
+        parts = [one for one in (measured, drawn) if one]
+        return settled(split_regions(parts[0].of_class(), Structures.concat(parts))[1]) if parts else None
 
     def corrections(self, shape: tuple[int, int]) -> Corrections:
         file = self.file(CORRECTIONS)

@@ -16,7 +16,7 @@ from nephrolens.cohort.sheet import Entry, with_common_mpp
 from nephrolens.cohort.study import Study
 from nephrolens.core.errors import InputError
 from nephrolens.io.atomic import writing
-from nephrolens.io.identity import content_of, is_present
+from nephrolens.io.identity import content_of, is_present, pixels_of
 from nephrolens.io.settings import to_dict, with_options
 from nephrolens.pipeline.outliner import without_artefacts
 from nephrolens.segmentation import finders
@@ -78,7 +78,7 @@ def _identified(entries: list[Entry], earlier: Study) -> list[Entry]:
                     f"{file} is not the {entry.name} that this study measured, which was {old.files['slide']}: "
                     "bring that back, or write the path of the new one in the sheet."
                 )
-            identified.append(replace(entry, content=content_of(file)))
+            identified.append(replace(entry, content=content_of(file), pixels=pixels_of(file)))
     return identified
 
 

@@ -1,10 +1,10 @@
 """Blind scoring as it is stored: the pictures that were drawn by lot, and each rater's answers. See docs/review.md."""
 
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,20 @@ import pandas as pd
 from nephrolens.cohort import format_1
 from nephrolens.cohort.folder import CORRECTIONS, SlideFolder, recall, remember
 from nephrolens.cohort.sheet import Entry
+from nephrolens.core.classes import CORTEX, MEDULLA, canonical
 from nephrolens.core.errors import InputError, reading
+from nephrolens.core.regions import excluded
+from nephrolens.core.structures import Structures
 from nephrolens.io.identity import digest
 from nephrolens.pipeline.corrections import KEPT, Corrections
 
+if TYPE_CHECKING:
+    from nephrolens.cohort.study import Study
+
 SCORING = "scoring"
 GRADES = range(5)
+FILLED = (0.75, 0.25)  # the share of a field that must be cortex; the second is for a slide too narrow for the first
+SAMPLES = 16  # along a field's side
 
 
 @dataclass(frozen=True)
@@ -65,11 +73,41 @@ class Answer:
 
 @dataclass(frozen=True)
 class Scored:
-    """A slide whose pictures may be scored."""
+    """A slide whose pictures may be scored, in the `region` of its study. Without `regions`, its folder has them."""
 
     folder: SlideFolder
     content: str | None = None
     section: str | None = None
+    region: str | None = None
+    regions: Structures | None = None
+
+    def still_counts(self, kind: Kind, items: Sequence[Item]) -> np.ndarray:
+        """Which pictures Review hasn't removed, and the regions haven't left out, since they were drawn by lot."""
+        if kind is not GLOMERULI:
+            steps = (np.arange(SAMPLES) + 0.5) / SAMPLES
+            boxes, grid = np.array([one.box for one in items]), np.dstack(np.meshgrid(steps, steps)).reshape(-1, 1, 2)
+            points = np.floor(boxes[:, :2] + grid * (boxes[:, 2:] - boxes[:, :2])).reshape(-1, 2)
+            return are_filled(self._counts_at(points, in_cortex=True).reshape(-1, len(items)).mean(axis=0))
+        counts = self._counts_at(points := np.array([one.point for one in items], float), in_cortex=False)
+        if outlines := self.folder.read(CORRECTIONS):
+            judged = outlines.of_class("glomerulus")
+            counts &= (judged.locate(points) < 0) | (Corrections(judged).having(KEPT).locate(points) >= 0)
+        return counts
+
+    def _counts_at(self, points: np.ndarray, in_cortex: bool) -> np.ndarray:
+        counts = np.ones(len(points), bool)
+        if regions := self.regions or self.folder.regions():
+            wanted = [canonical(name).lower() for name in (self.section, self.region, in_cortex and CORTEX) if name]
+            for name in (name for name in regions.classes if name.lower() in wanted):
+                counts &= regions.of_class(name).locate(points) >= 0
+            for left_out in filter(None, [excluded(regions), regions.of_class(MEDULLA) if in_cortex else None]):
+                counts &= left_out.locate(points) < 0
+        return counts
+
+
+def are_filled(shares: np.ndarray) -> np.ndarray:
+    """Which of a slide's fields hold enough cortex."""
+    return shares >= (FILLED[0] if shares.max() >= FILLED[0] else FILLED[1])
 
 
 def rater_key(name: str) -> str:
@@ -86,8 +124,10 @@ class Ratings:
     slides: Mapping[str, Scored]
 
     @classmethod
-    def of(cls, home: Path, kind: Kind, entries: Sequence[Entry], folder_of: Callable[[Entry], SlideFolder]) -> Self:
-        return cls(home, kind, {one.name: Scored(folder_of(one), one.content, one.section) for one in entries})
+    def of(cls, study: Study, kind: Kind, entries: Sequence[Entry] | None = None) -> Self:
+        region, entries = study.settings.measuring.region, study.entries if entries is None else entries
+        slides = {one.name: Scored(study.folder(one), one.content, one.section, region) for one in entries}
+        return cls(study.path, kind, slides)
 
     @property
     def folder(self) -> Path:
@@ -111,18 +151,15 @@ class Ratings:
         return max(alike, key=alike.__getitem__, default=None)
 
     def items(self) -> dict[str, tuple[str, Item]]:
-        """Each with its slide's name. Those whose slide has left, or that Review has since removed, are left out."""
+        """Each with its slide's name. Those whose slide has left, or that no longer count, are left out."""
         with reading(self.folder / "plan.json", "blind scoring"):
             items = [Item(**row) for row in self.plan()["items"]]
         names = {key: self.slide_of(*key) for key in {(one.folder, one.content, one.section) for one in items}}
         present = {one.id: (name, one) for one in items if (name := names[one.folder, one.content, one.section])}
-        for name in set(filter(None, names.values())) if self.kind is GLOMERULI else ():
-            if outlines := self.slides[name].folder.read(CORRECTIONS):
-                own = [one for slide, one in present.values() if slide == name]
-                points, judged = np.array([one.point for one in own], float), outlines.of_class("glomerulus")
-                is_gone = (judged.locate(points) >= 0) & (Corrections(judged).having(KEPT).locate(points) < 0)
-                for k in np.flatnonzero(is_gone):
-                    del present[own[k].id]
+        for name in set(filter(None, names.values())):
+            own = [one for slide, one in present.values() if slide == name]
+            for k in np.flatnonzero(~self.slides[name].still_counts(self.kind, own)):
+                del present[own[k].id]
         return present
 
     def raters(self) -> list[str]:
@@ -174,13 +211,13 @@ def by_picture(table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns="rater").groupby(["slide", "item"]).mean().reset_index().drop(columns="item")
 
 
-def slide_scores(home: Path, entries: Sequence[Entry], folder_of: Callable[[Entry], SlideFolder]) -> pd.DataFrame:
+def slide_scores(study: Study) -> pd.DataFrame:
     """For each slide of a study: the number of pictures with a grade, their mean, and its animal's whole grade."""
-    scores = pd.DataFrame(index=pd.Index([entry.name for entry in entries], name="slide"))
-    for kind in KINDS if (home / SCORING).is_dir() else ():
-        if (graded := by_picture(Ratings.of(home, kind, entries, folder_of).table()).dropna(subset="grade")).empty:
+    scores = pd.DataFrame(index=pd.Index([entry.name for entry in study.entries], name="slide"))
+    for kind in KINDS if (study.path / SCORING).is_dir() else ():
+        if (graded := by_picture(Ratings.of(study, kind).table()).dropna(subset="grade")).empty:
             continue
-        animals = {one.name: "\0".join(animal_of(one)) for one in entries}
+        animals = {one.name: "\0".join(animal_of(one)) for one in study.entries}
         means = graded["grade"].groupby(graded["slide"].map(animals)).mean()
         scores[f"{kind.stem}_scored"] = graded.groupby("slide").size().reindex(scores.index, fill_value=0)
         scores[f"{kind.stem}_score"] = graded.groupby("slide")["grade"].mean()

@@ -18,7 +18,7 @@ from nephrolens.cohort.sheet import Entry
 from nephrolens.cohort.study import ANIMALS, COMPARISON, PENDING, POOLED, RESULTS, SUMMARY, Outcome, Study
 from nephrolens.core.errors import InputError
 from nephrolens.io.atomic import move, remove_abandoned, scratch_folder
-from nephrolens.io.identity import content_of
+from nephrolens.io.identity import content_of, pixels_of
 from nephrolens.io.outputs import REPORT, output_folder, replacing
 from nephrolens.io.tables import write_table
 from nephrolens.pipeline.inputs import release_identity
@@ -103,7 +103,7 @@ def refreshed(study: Study) -> Study:
         }
         for entry in due.values():
             earlier.check_unchanged(entry)
-            due[entry.name] = replace(entry, content=content_of(entry.files["slide"]))
+            due[entry.name] = replace(entry, content=content_of(file := entry.files["slide"]), pixels=pixels_of(file))
         study = replace(earlier, entries=[due.get(entry.name, entry) for entry in earlier.entries])
 
         def pipeline(entry: Entry, workers: int | None = None) -> Pipeline:

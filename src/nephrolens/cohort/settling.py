@@ -67,7 +67,7 @@ def with_stains(study: Study, entries: list[Entry]) -> Study:
             references |= {name: colors} if staining.normalise and (colors := mean_colors(study, own)) else {}
         return {"stain": named.stain, "stains": stains, "reference_colors": references}
 
-    slides = [(entry.content, entry.mpp, entry.stain) for entry in entries]
+    slides = [(entry.pixels or entry.content, entry.mpp, entry.stain) for entry in entries]
     key = digest(release_identity(), slides, identity(staining), is_needed)
     value = Store(study.path / SLIDES).kept(COMMON, key, make, "").value
     stains = {name: StainModel.from_dict(model) for name, model in value["stains"].items()}

@@ -40,6 +40,8 @@ class Entry:
         Whether the slide is not at the path that was typed, but only likely to be the one meant.
     content, folder
         In a study, what the slide's file holds, and the name of the folder that belongs to that.
+    pixels
+        The same with any other files of the slide. Results depend on these, while a user's work stays with `content`.
     """
 
     name: str
@@ -53,6 +55,7 @@ class Entry:
     is_guess: bool = field(default=False, compare=False)
     content: str | None = None
     folder: str | None = None
+    pixels: str | None = None
 
     def settings(self, common: Settings) -> Settings:
         """The study's settings with this row's own. Its pixel size is that of the file, before any resampling."""

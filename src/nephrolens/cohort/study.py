@@ -169,7 +169,7 @@ class Study:
             raise InputError(
                 f"The run of {self.path.name} is unfinished: run it again, and it goes on where it stopped."
             )
-        return with_grades(read_table(self.path / POOLED, []), slide_scores(self.path, self.entries, self.folder))
+        return with_grades(read_table(self.path / POOLED, []), slide_scores(self))
 
     def entry(self, name: str) -> Entry:
         for entry in self.entries:
@@ -219,7 +219,7 @@ class Study:
             entry.files["slide"],
             entry.mpp,
             entry.name,
-            entry.content,
+            entry.pixels or entry.content,
             entry.files.get("structures"),
             entry.files.get("regions"),
             entry.files.get("nuclei"),
@@ -248,12 +248,14 @@ class Study:
 
     def summary(self) -> pd.DataFrame:
         """A row for each slide: the sheet's columns, and what its run noted or why it failed."""
-        rows = []
+        rows, spellings = [], dict[str, str]()  # slides may differ in the letter case of a region's name
         for entry in self.entries:
             outcome = self.outcomes.get(entry.name, Outcome(problem="Not measured yet."))
             noted = {} if outcome.problem else {"stain": self.stain_of(entry), **outcome.value["summary"]}
+            common = {name: spellings.setdefault(name.casefold(), name) for name in noted}
+            noted = {name if common[name] in noted else common[name]: value for name, value in noted.items()}
             rows.append({"slide": entry.name, **entry.about, **noted, "problem": outcome.problem})
-        scores = slide_scores(self.path, self.entries, self.folder)
+        scores = slide_scores(self)
         table = (table := pd.DataFrame(rows)).join(scores.drop(columns=table.columns, errors="ignore"), on="slide")
         return table.reindex(
             columns=[*dict.fromkeys([*table.drop(columns="problem"), "objects", "rejected"]), "problem"]

@@ -61,6 +61,20 @@ def content_of(path: Path | None) -> str | None:
     return found
 
 
+def pixels_of(path: Path) -> str | None:
+    """As `content_of`, with the other files of a DICOM or OME-TIFF slide, which may arrive or change later."""
+    content, file, others = content_of(path), split_number(path)[0], list[Path]()
+    if file.is_file() and file.suffix.lower() == ".dcm":
+        from nephrolens.io.vendors import dicom_parts
+
+        others = dicom_parts(file)
+    elif file.is_file() and file.suffix.lower() in (".tif", ".tiff", ".btf", ".tf8", ".tf2"):
+        from nephrolens.io.tiff import ome_parts
+
+        others = ome_parts(file)
+    return digest(content, sorted(str(content_of(one)) for one in others)) if others else content
+
+
 def _hashed(files: Sequence[Path], reported_size: int = 0) -> str:
     hashed, done = hashlib.sha256(), 0
     for file in files:

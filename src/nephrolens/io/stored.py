@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nephrolens.core.errors import InputError
@@ -66,6 +67,17 @@ def read_stored(path: Path) -> Structures:
     return replace(
         structures, unmapped=replace(blank, runs=runs[offsets[count] :], offsets=offsets[count:] - offsets[count])
     )
+
+
+def read_stored_with(path: Path, attribute: str) -> Structures | None:
+    """Only the objects that have an attribute, without decoding the masks of a whole slide."""
+    if attribute not in (schema := pq.read_schema(path)).names:
+        return None
+    rows = pq.read_table(path, filters=pc.field(attribute).is_valid())
+    lists, shape = rows["runs"].combine_chunks(), tuple(json.loads(schema.metadata[_KEY])["shape"])
+    runs, offsets = np.array(lists.flatten()).reshape(-1, 3), np.array(lists.offsets, np.int64) // 3
+    _check_runs(runs, offsets, shape)
+    return Structures(rows.drop_columns("runs").to_pandas(), runs, offsets, shape)
 
 
 def _check_runs(runs: np.ndarray, offsets: np.ndarray, shape: tuple[int, ...]) -> None:

@@ -5,6 +5,7 @@ import re
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,16 @@ _OME_COLORS = {0xFF0000: "red", 0x00FF00: "green", 0x0000FF: "blue"}
 def is_tiff(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(4) in SIGNATURES
+
+
+def ome_parts(path: Path) -> list[Path]:
+    """The other files in which an OME-TIFF has planes. A damaged one is reported when it is opened."""
+    with suppress(InputError), reading(path, "TIFF"), tifffile.TiffFile(path) as file:
+        if file.is_ome:
+            about = ElementTree.fromstring(file.ome_metadata)
+            names = {one.get("FileName") for one in about.iterfind(".//{*}UUID") if one.text != about.get("UUID")}
+            return [path.parent / name for name in names if name and (path.parent / name).is_file()]
+    return []
 
 
 class Tiff:

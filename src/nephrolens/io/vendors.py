@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from nephrolens.io.stacks import Stack
 
 HOW_TO_CONVERT = "open it in QuPath and choose File > Export images > OME TIFF"
 _FOCAL_PLANES = ("hamamatsu.NoLayers", "dicom.TotalPixelMatrixFocalPlanes")
+_DICOM_HEAD_BYTES = 2**16
 _HAMAMATSU_PART = re.compile(r"^(?:ImageFile[^=\n]*|MapFile|MacroImage)\s*=\s*(.*\S)", re.MULTILINE)
 
 
@@ -82,6 +84,19 @@ def dicom_series(path: Path) -> str | None:
             return slide.properties.get("dicom.SeriesInstanceUID")
     except openslide.OpenSlideError:
         return None
+
+
+def dicom_parts(path: Path) -> list[Path]:
+    """The other files of a DICOM slide. Opening each with OpenSlide would open the whole folder again."""
+    if not (series := dicom_series(path)):
+        return []
+
+    def names_series(other: Path) -> bool:
+        with suppress(OSError), other.open("rb") as file:
+            return re.search(re.escape(series.encode()) + rb"(?![\d.])", file.read(_DICOM_HEAD_BYTES)) is not None
+        return False
+
+    return [one for one in path.parent.iterdir() if one != path and one.is_file() and names_series(one)]
 
 
 def hamamatsu_parts(path: Path) -> list[Path]:

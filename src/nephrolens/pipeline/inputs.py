@@ -11,7 +11,7 @@ import pandas as pd
 
 from nephrolens.core.slide import PixelSize
 from nephrolens.core.structures import Structures
-from nephrolens.io.identity import DIGITS, content_of, digest
+from nephrolens.io.identity import DIGITS, content_of, digest, pixels_of
 from nephrolens.io.outlines import StructuresLike
 from nephrolens.io.slides import ImageLike
 from nephrolens.stains.model import StainModel
@@ -35,7 +35,7 @@ class Inputs:
     Attributes
     ----------
     image, mpp, name, content
-        The slide, a pixel size and a name in place of its own, and what `content_of` says of its file.
+        The slide, a pixel size and a name in place of its own, and what `pixels_of` says of its file.
     structures, regions, nuclei
         What the user brought.
     own_outlines, own_regions, own_nuclei, corrections
@@ -79,7 +79,7 @@ def identity(value: Any) -> Any:
     """A value as it enters a key: files and structures by their content, and so never by their names."""
     match value:
         case Path():
-            return content_of(value)
+            return pixels_of(value)
         case Structures():
             hashed = hashlib.sha256(pd.util.hash_pandas_object(value.objects[["class", "label"]]).to_numpy())
             for array in (value.runs, value.offsets):

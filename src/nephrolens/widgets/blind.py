@@ -116,7 +116,7 @@ class BlindScoring(Panel):
         self.position.clear()
         kind, plan = KINDS[self.kind.currentIndex()], dict[str, Any]()
         if study := self.session.study:
-            ratings, typed = Ratings.of(study.path, kind, study.entries, study.folder), self.rater.currentText()
+            ratings, typed = Ratings.of(study, kind), self.rater.currentText()
             refill(self.rater, ratings.raters())
             self.rater.setEditText(typed)
             plan = ratings.plan()
@@ -129,7 +129,7 @@ class BlindScoring(Panel):
         """The scoring of the open study, or else of the open slide, and how to get at a slide's objects and pixels."""
         kind = KINDS[self.kind.currentIndex()]
         if study := self.session.study:
-            ratings = Ratings.of(study.path, kind, study.measured_entries(), study.folder)
+            ratings = Ratings.of(study, kind, study.measured_entries())
             return (
                 ratings,
                 lambda name: Work.of_entry(study, study.entry(name)),
@@ -137,7 +137,8 @@ class BlindScoring(Panel):
             )
         work = self.session.work
         folder = work.folder or SlideFolder(application_data() / SLIDES / digest(work.slide.sample().tolist()))
-        return Ratings(folder.path, kind, {work.slide.name: Scored(folder)}), lambda _: work, lambda _: work.slide
+        slides = {work.slide.name: Scored(folder, regions=work.regions)}
+        return Ratings(folder.path, kind, slides), lambda _: work, lambda _: work.slide
 
     def start(self) -> None:
         self.stop()
