@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import FEATURES, ROOT, arranged_cohort, simulated, write_synthetic_slide
+from helpers import FEATURES, ROOT, arranged_cohort, pink, simulated, write_synthetic_slide, write_tiff
 from scipy import stats
 from statsmodels.discrete.discrete_model import Logit
 
@@ -18,6 +18,7 @@ from nephrolens.analysis.outcome import outcome_of, predict
 from nephrolens.analysis.patterns import Patterns
 from nephrolens.analysis.score import _kendall, fit_score, logistic_lasso
 from nephrolens.api.scoring import settings_of
+from nephrolens.cohort.sheet import read_sheet
 
 TRUTH = np.arange(16) >= 9
 FIRST = np.array([1, 2, 2, 3, 5, 4, 6, 3, 8, 5, 7, 7, 9, 4, 6.5, 10])
@@ -194,7 +195,12 @@ def test_patterns_are_mapped_named_and_applied_again(cohort, tmp_path):
     model = json.loads((tmp_path / "a" / "patterns.json").read_bytes())
     model["names"][0] = "fibrosis"
     (tmp_path / "a" / "patterns.json").write_text(json.dumps(model))
-    again = nephrolens.patterns(cohort, tmp_path / "b", saved=tmp_path / "a")
+    crumb = write_tiff(tmp_path / "crumb.tif", pink((100, 100)))
+    entries = [*read_sheet(crumb), *read_sheet(cohort)]
+    again = nephrolens.patterns(entries, tmp_path / "b", saved=tmp_path / "a")
+    assert "crumb is left out" in (tmp_path / "b" / "report.html").read_text("utf-8")
+    with pytest.raises(InputError, match="No slide has a patch"):
+        nephrolens.patterns(crumb, tmp_path / "c", saved=tmp_path / "a")
     assert again["pattern"].equals(table["pattern"])
     assert set(again["name"][again["pattern"] == 1]) == {"fibrosis"}
     with pytest.raises(InputError, match="has CD68 and Ki67"):

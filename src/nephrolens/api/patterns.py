@@ -1,5 +1,6 @@
 """Finding the tissue patterns of a cohort, and predicting an outcome from them."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,10 +16,11 @@ from nephrolens.analysis.unlike import antibody_of, kept_apart
 from nephrolens.api.studies import entries_with
 from nephrolens.cohort import settling
 from nephrolens.cohort.folder import folder_name
-from nephrolens.cohort.pattern_folder import MODEL, PATCHES, PatternModel, Recipe, described, embedder
+from nephrolens.cohort.pattern_folder import MODEL, PATCHES, NoPatch, PatternModel, Recipe, described, embedder
 from nephrolens.cohort.sheet import Entry, SheetLike
 from nephrolens.cohort.study import Study
 from nephrolens.core.errors import InputError, check_choice
+from nephrolens.features.resnet import PATCH
 from nephrolens.io.atomic import write_bytes, write_json
 from nephrolens.io.outputs import REPORT, output_folder, replacing
 from nephrolens.io.settings import SettingsLike, settings_among, with_options
@@ -112,13 +114,21 @@ def patterns(
     target = outcome_of(about, outcome, cutoff, baseline, as_names(covariates)) if outcome else None
     given = PatternModel.open(Path(saved)) if saved else None
     recipe = given.recipe if given else _recipe(study, check_choice("embedding", embedding, EMBEDDINGS))
-    embed, parts = embedder(recipe, weights), []
+    embed, parts = embedder(recipe, weights), {}
     for number, entry in enumerate(study.entries, 1):
-        with prefixed(f"Slide {number} of {len(study.entries)}"):
-            parts.append(described(study, entry, recipe, folder / "cache", *embed))
+        with prefixed(f"Slide {number} of {len(study.entries)}"), suppress(NoPatch):
+            parts[entry.name] = described(study, entry, recipe, folder / "cache", *embed)
+    lack = f"patch of {PATCH * recipe.mpp:.0f} µm that is mostly tissue"
+    if not parts:
+        raise InputError(f"No slide has a {lack}: make the patches smaller (--measure-at).")
+    left_out = [f"{one.name} is left out, as it has no {lack}." for one in study.entries if one.name not in parts]
+    for sentence in left_out:
+        notify(sentence)
+    about = about[[entry.name in parts for entry in study.entries]]
+    study = replace(study, entries=[entry for entry in study.entries if entry.name in parts])
     table, descriptions = (
-        pd.concat([one[0] for one in parts], ignore_index=True),
-        np.concatenate([one[1] for one in parts]),
+        pd.concat([one[0] for one in parts.values()], ignore_index=True),
+        np.concatenate([one[1] for one in parts.values()]),
     )
     del parts
     if not target and "group" in about:  # with one outcome in all its groups, an id is one subject
@@ -161,7 +171,9 @@ def patterns(
         write_report(
             scratch,
             "Tissue patterns",
-            pattern_report.sections(table, model, maps, lambda name: study.slide(study.entry(name)), prediction),
+            pattern_report.sections(
+                table, model, maps, lambda name: study.slide(study.entry(name)), prediction, left_out
+            ),
         )
     model.save(folder)  # `_names` has seen that any earlier one is ours
     return table

@@ -13,7 +13,7 @@ from safetensors.numpy import load, save
 from nephrolens.analysis.patterns import Patterns
 from nephrolens.cohort.sheet import Entry
 from nephrolens.cohort.study import Study
-from nephrolens.core.errors import InputError, reading
+from nephrolens.core.errors import reading
 from nephrolens.core.regions import excluded
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
@@ -35,6 +35,10 @@ PATTERNS_FORMAT = 1
 MODEL, PATCHES = "patterns.json", "patches.csv"
 TYPICAL_PATCHES = 8
 DESCRIBED = Stage("patches", files=("patches.safetensors",))
+
+
+class NoPatch(Exception):
+    """A slide has no patch that is mostly tissue."""
 
 
 @dataclass(frozen=True)
@@ -122,10 +126,7 @@ def described(
         side = round(PATCH * working.mpp / slide.mpp)
         found = patches.tissue_patches(slide, working, partial(_are_allowed, areas, left_out, side))
         if found.empty:
-            raise InputError(
-                f"{slide.name} has no patch of {PATCH * recipe.mpp:.0f} µm that is mostly tissue: remove it, "
-                "or make the patches smaller (--measure-at)."
-            )
+            raise NoPatch
         working = normalised(working, color_statistics(tissue_pixels(slide)), np.array(recipe.reference_colors))
         values = (
             patches.by_network(working, found, embed)

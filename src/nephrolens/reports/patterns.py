@@ -75,6 +75,7 @@ def sections(
     maps: dict[str, np.ndarray],
     slide_of: Callable[[str], Slide],
     prediction: Prediction | None,
+    left_out: list[str],
 ) -> list[Section]:
     shares, recipe = table["pattern"].value_counts(normalize=True), model.recipe
     galleries = {
@@ -102,7 +103,8 @@ def sections(
             "Patterns",
             [
                 f"{len(table):,} patches of {table['slide'].nunique()} slides. "
-                "Each row shows a pattern's colour and typical patches."
+                "Each row shows a pattern's colour and typical patches.",
+                *left_out,
             ],
             galleries=galleries,
         ),
