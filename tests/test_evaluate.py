@@ -59,6 +59,8 @@ def test_only_what_the_truth_excludes_is_not_scored():
     row = nephrolens.evaluate(found.numbered(), truth).iloc[0]
     assert (row["found"], row["specificity"]) == (2, pytest.approx(1 - 100 / (5000 - 900)))
     assert nephrolens.evaluate(truth, found.numbered())["true"].item() == 3
+    row = nephrolens.evaluate(found.numbered(), Structures.concat([truth, box("training", 0, 0, 100, 50)])).iloc[0]
+    assert (row["found"], row["specificity"]) == (1, 1)
 
 
 def test_outlines_that_overlap_are_compared_whole_and_match_once():

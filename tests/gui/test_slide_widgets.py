@@ -123,6 +123,11 @@ def test_from_a_bare_slide_to_corrected_glomeruli_and_back_after_closing(viewer,
     assert evaluate.scores["matched"].item() == count - 1
     dock.press(review, "Undo")
     assert evaluate.scores is evaluate.figure.figure is None
+    one = measure.session.work.structures.take(np.array([0]))
+    measure.session.change(lambda work: work.with_regions(Structures.from_box(one.bounds(), "training", one.shape)))
+    dock.wait()
+    dock.press(evaluate, "Evaluate")
+    assert evaluate.scores["true"].item() == 1 < count
 
 
 def test_a_typed_pixel_size_reaches_the_layers_and_a_study(viewer, dock, tissue, tmp_path):

@@ -10,7 +10,7 @@ import pandas as pd
 from nephrolens._utils.progress import notify
 from nephrolens._utils.words import FEW, listed
 from nephrolens.analysis import agreement
-from nephrolens.core.classes import ZONES, ClassMapLike
+from nephrolens.core.classes import EXCLUDE, TRAINING_REGION, ZONES, ClassMapLike
 from nephrolens.core.errors import InputError
 from nephrolens.core.regions import excluded, split_regions
 from nephrolens.core.slide import Slide
@@ -79,7 +79,7 @@ def _by_class(ours: Structures, theirs: Structures, pixels: float) -> dict[str, 
 def _read(
     name: str, pair: tuple[Any, Any], image: ImageLike | None, how: Importing
 ) -> tuple[Structures, Structures, float]:
-    """The found and the true objects and zones outside what the truth excludes, and the pixels left, if known."""
+    """The found and the true objects and zones where the truth is complete, and the pixels left, if known."""
     scale = how.outline_scale  # it is the truth's
     shape, is_known = natural_shape(pair, scale) if image is None else (open_slide(image).shape, True)
     if image is None and is_known and scale and not natural_shape(pair[:1], None)[1]:
@@ -91,7 +91,11 @@ def _read(
         Structures.concat([objects, regions.of_class(*ZONES)]) if regions else objects
         for objects, regions in (found, truth)
     )
-    if left_out := excluded(truth[1]):
+    unscored = [excluded(truth[1])]
+    if truth[1] and (complete := truth[1].of_class(TRAINING_REGION)):
+        unscored.append(complete.outside(EXCLUDE))
+    if any(unscored):
+        left_out = Structures.concat([*filter(None, unscored)])
         ours, theirs = (one.without(left_out, least_share=0.5 * ~one.is_class(*ZONES)) for one in (ours, theirs))
         pixels -= united(left_out).areas.sum()
     return ours, theirs, pixels

@@ -8,6 +8,7 @@ from qtpy.QtWidgets import QComboBox
 
 from nephrolens.analysis.agreement import score_table
 from nephrolens.api.evaluating import overlaps_of
+from nephrolens.core.classes import REGION_NAMES, TRAINING_REGION
 from nephrolens.core.structures import Structures
 from nephrolens.io import outlines
 from nephrolens.plots.agreement import bland_altman
@@ -61,7 +62,8 @@ class Evaluate(Panel):
     def _reader(self, box: QComboBox) -> Callable[[], Structures]:
         work, settings = self.session.work, self.session.settings
         if box.currentIndex() < 2:
-            return lambda: work.structures if box.currentIndex() else work.outlines
+            regions = [work.regions.of_class(*REGION_NAMES, TRAINING_REGION)] if work.regions else []
+            return lambda: Structures.concat([work.structures, *regions]) if box.currentIndex() else work.outlines
         read = layers.outlines_reader(self.session.own_outlines()[box.currentIndex() - 2], self.session.canvas.image)
         return lambda: read(work.slide, settings.importing)
 
