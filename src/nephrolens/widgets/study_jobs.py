@@ -1,6 +1,5 @@
 """What the Study widget does off the window's thread: a run, and bringing the report up to date."""
 
-import os
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -20,6 +19,8 @@ from nephrolens.core.errors import InputError
 from nephrolens.io.outputs import REPORT
 from nephrolens.settings import Settings
 from nephrolens.widgets import drafts
+
+OUTDATED = "outdated"
 
 type Slides = tuple[list[sheet.Entry], dict[str, SlideFolder]]  # with the work done on each outside any study
 
@@ -70,15 +71,14 @@ def run_sheet(
 
 
 def outdate_report(study: Study) -> None:
-    """Date it before the table, so that it is written again when it is next asked for."""
-    if (report := study.path / REPORT).is_file():
-        os.utime(report, (before := (study.path / POOLED).stat().st_mtime - 60, before))
+    """Leave a note that is newer than the report, so that it is written again when it is next asked for."""
+    study.remember(OUTDATED, {})
 
 
 def refresh_report(study: Study) -> None:
     """Bring in any corrections, blind scores and other choices since it was written."""
     study = refreshed(Study.open(study.path))
-    sources = [study.path / POOLED, *(study.path / SCORING).rglob("*.json")]
+    sources = [study.path / POOLED, study.path / f"{OUTDATED}.json", *(study.path / SCORING).rglob("*.json")]
     if max(map(_written_at, sources)) > _written_at(study.path / REPORT):
         if (study.path / PENDING).is_file():  # `run` would go on with it, under settings that may have been given up
             raise InputError("The last run is unfinished, and the report is out of date: press Run, under Slides.")
