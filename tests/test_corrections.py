@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import pink
+from helpers import disc, pink
 from studies import (
     QUICK,
     SIZE,
@@ -36,6 +36,7 @@ from nephrolens.io.slides import open_slide
 from nephrolens.pipeline import editing
 from nephrolens.pipeline.corrections import Corrections
 from nephrolens.segmentation import finders
+from nephrolens.segmentation.zones import find_zones
 from nephrolens.settings import Finding
 
 SHAPE = SIZE, SIZE
@@ -218,6 +219,31 @@ def test_a_first_call_of_sclerosis_is_a_share_of_all_glomeruli():
     marked = accept(NONE, found.take(np.array([0])).assign(sclerosed=1.0)).applied_to(found)
     assert marked.objects["sclerosed"].mean() == 0.25
     assert "sclerosed" not in add(NONE, square(400, 50)).applied_to(found).objects
+
+
+def test_the_cortex_follows_its_glomeruli_until_it_is_corrected_itself():
+    shape = (200, 1500)  # a needle core, at 10 µm per pixel
+    image = np.full((*shape, 3), 240, np.uint8)
+    image[65:135] = pink((70, 1500))
+    slide, columns = Slide.from_arrays([image], 10.0), [30, 90, 140, 200, 260, 330, 560]
+    glomeruli = Structures.from_labels(
+        sum(n * disc(shape, (100, at), 8.5) for n, at in enumerate(columns, 1)), "glomerulus"
+    )
+    true, stray = glomeruli.take(np.arange(6)), glomeruli.take(np.array([6]))
+
+    def found(objects):
+        outlines = Structures.concat([objects, find_zones(slide, objects)]).assign(found=1.0)
+        return Work.open(slide, None).with_found(outlines, Finding(classes=("glomerulus", "cortex")))
+
+    def cortex(work):
+        return work.by_class["cortex"].areas.sum()
+
+    wide, narrow = found(glomeruli), found(true)
+    assert cortex(wide) > 1.5 * cortex(narrow)
+    assert cortex(wide.edited(editing.rejected(wide.scene(), stray))) == pytest.approx(cortex(narrow), rel=0.01)
+    assert cortex(narrow.edited(editing.added(narrow.scene(), stray))) == pytest.approx(cortex(wide), rel=0.01)
+    checked = wide.edited(editing.accepted(wide.scene(), wide.by_class["cortex"]))
+    assert cortex(checked.edited(editing.rejected(checked.scene(), stray))) == cortex(wide)
 
 
 def rename(folder, old, new):

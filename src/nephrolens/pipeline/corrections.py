@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from nephrolens.core.classes import COMPARTMENTS, PARENT_CLASS
+from nephrolens.core.classes import COMPARTMENTS, PARENT_CLASS, ZONES
 from nephrolens.core.regions import FOUND, is_found, split_regions
 from nephrolens.core.structures import ATTRIBUTES, DRAWN, TAG, Structures
 from nephrolens.core.tiling import Box
@@ -170,6 +170,7 @@ def _rejected_along(outlines: Structures, overruled: np.ndarray, new: Structures
 
 def _around(drawn: Structures, rest: Structures) -> Structures:
     """The objects without a verdict, fitted to those that were drawn. What the user brought keeps its shape."""
+    rest = rest.without(drawn.of_class(*ZONES), rest.is_class(*ZONES) & is_found(rest))
     room = drawn.of_class(*COMPARTMENTS)
     return rest.without(
         room, rest.is_class(*COMPARTMENTS) & is_found(rest), least_share=MOSTLY * ~rest.is_class("interstitium")

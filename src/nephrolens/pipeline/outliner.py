@@ -8,7 +8,7 @@ from typing import Any
 
 from nephrolens._utils.memory import LARGE_SLIDE_PIXELS, release_after
 from nephrolens._utils.progress import notify, silently
-from nephrolens.core.classes import ARTEFACT, PARENT_CLASS, ZONES, canonical
+from nephrolens.core.classes import ARTEFACT, COMPARTMENTS, PARENT_CLASS, ZONES, canonical
 from nephrolens.core.errors import InputError, reading
 from nephrolens.core.regions import FOUND, is_found, named_area, settled, split_regions
 from nephrolens.core.slide import SAME_PIXEL_SIZE, Slide
@@ -22,6 +22,7 @@ from nephrolens.io.slides import open_slide
 from nephrolens.io.stored import read_stored
 from nephrolens.pipeline.corrections import Corrections
 from nephrolens.pipeline.inputs import Drawn, Inputs, identity, release_identity
+from nephrolens.pipeline.masks import positions_in
 from nephrolens.pipeline.stages import ARTEFACTS, ARTEFACTS_FILE, FIND, FOUND_FILE, OPEN, TISSUE, TISSUE_FILE
 from nephrolens.pipeline.store import Record, Stage, Store
 from nephrolens.segmentation import finders
@@ -31,6 +32,7 @@ from nephrolens.segmentation.methods import method_of
 from nephrolens.segmentation.nuclei import is_method
 from nephrolens.segmentation.sclerosis import LEAST_HUMAN_UM, called, usual_width, widths_of
 from nephrolens.segmentation.tissue import find_tissue, remember_tissue
+from nephrolens.segmentation.zones import following
 from nephrolens.settings import Finding, Settings
 from nephrolens.settings.choices import ALL_CLASSES, AUTO_STAIN
 
@@ -251,8 +253,27 @@ class Outliner:
         found = found if is_human is None else called(found, is_human, is_found(found))
         if self.inputs.corrections is None:
             return self.split(found)
+        found = self._with_zones_following(found)
         structures = self._corrections.without_nuclei().applied_to(found, lambda one: self._completed(one, found))
         return self.split(structures)
+
+    def _with_zones_following(self, found: Structures) -> Structures:
+        """Cortex is told from medulla by the glomeruli, so a false or a missed one must not go on deciding it."""
+        is_ruled = found.is_class(*ZONES) & is_found(found)
+        if "confidence" in found.objects:  # then a model was taught them
+            is_ruled &= found.objects["confidence"].isna().to_numpy()
+        if not (is_ruled.any() and self.slide.known_spacing):
+            return found
+        zones, before = found.take(is_ruled), found.of_class("glomerulus")
+        corrections = Corrections(self._corrections.outlines.of_class(*COMPARTMENTS))
+        after = corrections.applied_to(before).of_class("glomerulus")
+        if len(before) == len(after) and (positions_in(before, after) >= 0).all():
+            return found
+        key = identity([zones, before, after, self.slide.mpp])
+        if self._memory.get(ZONES, [None])[0] != key:  # only the last is kept, as they are large
+            self._memory[ZONES] = key, following(zones, before, after, self.slide.mpp)
+        moved = self._memory[ZONES][1]
+        return Structures.concat([found.keeping(~is_ruled), moved.assign(**{FOUND: 1.0})]) if moved else found
 
     def split(self, outlines: Structures) -> tuple[Structures, Structures | None]:
         """The objects among some outlines, and their regions together with those that were listed or drawn."""

@@ -5,7 +5,7 @@ import numpy as np
 import scipy
 
 from nephrolens._utils.progress import notify
-from nephrolens.core.classes import COMPARTMENTS
+from nephrolens.core.classes import COMPARTMENTS, ZONES
 from nephrolens.core.filters import uniform_filter
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
@@ -95,6 +95,25 @@ def _chance_gaps(cortex: np.ndarray, medulla: np.ndarray, glomeruli: int) -> np.
     return ((neighbours > 1) & (expected < MISSING_BY_CHANCE))[gaps]
 
 
+def _seeds(glomeruli: Structures, diameter: float, step: int) -> np.ndarray:
+    return _drawn(_cortical(glomeruli, WIDEST_GAP * diameter), step, "glomerulus")
+
+
+def _drawn(objects: Structures, step: int, *classes: str) -> np.ndarray:
+    grid = Box.of([-(-side // step) for side in objects.shape])
+    mask = objects.render(grid, objects.is_class(*classes), step, np.uint8).view(bool)
+    inside = mask[: max(objects.shape[0] // step, 1), : max(objects.shape[1] // step, 1)]
+    return np.pad(inside, [(0, a - b) for a, b in zip(grid.shape, inside.shape, strict=True)], "edge")
+
+
+def _zones(kidney: np.ndarray, medulla: np.ndarray, step: int, shape: tuple[int, int]) -> Structures:
+    zones = [
+        Structures.from_labels(mask, name).transformed(step, 0, shape, smooth=True)
+        for name, mask in (("cortex", kidney & ~medulla), ("medulla", medulla))
+    ]
+    return Structures.concat(zones)
+
+
 def find_zones(slide: Slide, structures: Structures) -> Structures:
     """One object for the cortex and one for the medulla, as far as there is any.
 
@@ -102,15 +121,9 @@ def find_zones(slide: Slide, structures: Structures) -> Structures:
     """
     step = max(round(MPP / slide.mpp), 1)
     mpp, grid = step * slide.mpp, Box.of([-(-side // step) for side in slide.shape])
-
-    def drawn(objects: Structures, *classes: str) -> np.ndarray:
-        mask = objects.render(grid, objects.is_class(*classes), step, np.uint8).view(bool)
-        inside = mask[: max(slide.shape[0] // step, 1), : max(slide.shape[1] // step, 1)]
-        return np.pad(inside, [(0, a - b) for a, b in zip(grid.shape, inside.shape, strict=True)], "edge")
-
     glomeruli, has_tubules = structures.of_class("glomerulus"), structures.is_class("tubule").any()
-    filled = drawn(structures, "glomerulus", "tubule")
-    kidney = tissue = drawn(find_tissue(slide), "tissue") | drawn(structures, *COMPARTMENTS)
+    filled = _drawn(structures, step, "glomerulus", "tubule")
+    kidney = tissue = _drawn(find_tissue(slide), step, "tissue") | _drawn(structures, step, *COMPARTMENTS)
     picture = slide.binned(MPP, use_pyramid=True)
     dense = _dense(cv2.resize(picture.read(Box.of(picture.shape)), grid.shape[::-1]), tissue, filled, mpp)
     if has_tubules:
@@ -119,7 +132,7 @@ def find_zones(slide: Slide, structures: Structures) -> Structures:
         kidney = _pieces_with(tissue & _spanned(packed, dense, SCAR_UM / mpp, RIM_UM / mpp), filled)
     if glomeruli:
         diameter = _usual_diameter(glomeruli, slide.mpp)
-        seeds, diameter = drawn(_cortical(glomeruli, WIDEST_GAP * diameter), "glomerulus"), diameter / step
+        seeds, diameter = _seeds(glomeruli, diameter, step), diameter / step
         scarred = seeds | (dense & _spanned(seeds, dense, WIDEST_GAP / 2 * diameter, diameter))
         kidney = tissue & without_holes(kidney | _pieces_with(scarred, filled))
         medulla = _medulla(kidney, seeds, diameter, len(glomeruli)) & (max(grid.shape) * mpp >= LEAST_MEDULLA_UM)
@@ -129,8 +142,19 @@ def find_zones(slide: Slide, structures: Structures) -> Structures:
     else:
         notify(f"{slide.name} has no glomerulus to tell cortex from medulla by: draw the cortex, if you need it.")
         return Structures.empty(slide.shape)
-    zones = [
-        Structures.from_labels(mask, name).transformed(step, 0, slide.shape, smooth=True)
-        for name, mask in (("cortex", kidney & ~medulla), ("medulla", medulla))
-    ]
-    return Structures.concat(zones)
+    return _zones(kidney, medulla, step, slide.shape)
+
+
+def following(zones: Structures, before: Structures, after: Structures, slide_mpp: float) -> Structures | None:
+    """The zones that were found by some glomeruli, as they are with others, unless that changes nothing."""
+    if max(zones.shape) * slide_mpp < LEAST_MEDULLA_UM:
+        return None
+    step = max(round(MPP / slide_mpp), 1)
+    kidney, diameter = _drawn(zones, step, *ZONES), _usual_diameter(before or after, slide_mpp)
+    was, now = (
+        _medulla(kidney, _seeds(one, diameter, step), diameter / step, len(one)) if one else kidney
+        for one in (before, after)
+    )
+    if np.array_equal(was, now):
+        return None
+    return _zones(kidney, np.where(was == now, _drawn(zones, step, "medulla"), now), step, zones.shape)
