@@ -148,12 +148,22 @@ def test_yes_and_no_are_read_and_grades_are_no_percentage():
     assert "percent_sclerosed" not in readouts_of(table.assign(sclerosed=[0, 1, 3, 4]))
 
 
+def test_a_cell_that_was_retyped_in_our_table_counts_or_is_named():
+    table = glomeruli(slide="a", morphology_area=[1.0, 2.0, 6.0], morphology_perimeter=1.0)
+    table.loc[2, "class"] = "Glomerulus"
+    assert readouts_of(Source.open(table).table)["glomerular_area_um2"].item() == 3
+    with pytest.raises(InputError, match="'morphology_perimeter' holds 'about 3'"):
+        readouts_of(table.assign(morphology_perimeter=["1", "2", "about 3"]))
+
+
 def test_a_read_out_never_pools_stains_nor_the_medulla():
     table = glomeruli(slide=[*"abc"], subject=[*"mmn"], stain=["he", "pas", "pas"], morphology_area=[9.0, 2.0, 3.0])
     assert readouts_of(table)["glomerular_area_um2"].tolist() == [2, 3]
     table = glomeruli(slide="a", region=["cortex", "cortex", "medulla"], morphology_area=[3.0, 1.0, 50.0])
     table["class"] = ["tubule", "interstitium", "interstitium"]
     assert readouts_of(table)["interstitial_fraction"].item() == 0.25
+    with_lone_tubule = pd.concat([table, table.iloc[:1].assign(slide="b")], ignore_index=True)
+    assert readouts_of(with_lone_tubule.assign(subject="m"))["interstitial_fraction"].item() == 0.25
 
 
 def test_a_region_of_another_name_counts_as_cortex_only_where_it_lies_in_that():

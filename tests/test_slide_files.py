@@ -292,8 +292,8 @@ def test_a_real_czi_and_the_files_of_a_real_dicom_slide(tmp_path):
     slide = open_slide(folder / "RGB-8bit.czi")
     assert (slide.shape, slide.mpp) == ((624, 924), pytest.approx(1.0833, abs=1e-4))
     assert len(without_parts(folder.glob("dicom-*/*.dcm"))) == 3
-    named, seen = shutil.copyfile(folder / "dicom-boxes/boxes_1.dcm", tmp_path / "a.dcm"), []
-    for other in ("dicom-highdicom/sm_image.dcm", "dicom-boxes/boxes_0.dcm"):
+    named, seen = shutil.copyfile(folder / "dicom-boxes/boxes_0.dcm", tmp_path / "a.dcm"), []
+    for other in ("dicom-highdicom/sm_image.dcm", "dicom-boxes/boxes_1.dcm"):
         seen.append(pixels_of(named))
         shutil.copyfile(folder / other, tmp_path / Path(other).name)
     assert seen[0] == seen[1] != pixels_of(named)

@@ -299,6 +299,8 @@ def _features(
     numeric = [name for name in table.select_dtypes("number") if name not in targets]
     is_ours = {"class", "label"} <= set(table) and (table.empty or any(name in catalogue() for name in numeric))
     readouts = [name for name in READOUTS if for_readouts and name not in targets]
+    if is_ours:  # read-outs and weights rest on features that may not be chosen
+        _check_text_among_numbers(table, [name for name in table if name not in catalogue()], "")
     if features:
         chosen = matching([*numeric, *readouts], features, "The feature")
     elif is_ours:
@@ -315,7 +317,7 @@ def _features(
     dropped = matching([*table, *readouts], exclude, "The exclusion") if exclude else []
     chosen = [name for name in dict.fromkeys(chosen) if name not in dropped]
     if not is_ours and not features:
-        _check_text_among_numbers(table, [*targets, *as_names(exclude)])
+        _check_text_among_numbers(table, [*targets, *as_names(exclude)], ", or --exclude the column")
         notify(f"Features: {listed(chosen, NAMES_LISTED) or 'none'}. Change the list with --features or --exclude.")
     if not chosen and not (for_readouts and is_ours):
         raise InputError(
@@ -324,7 +326,7 @@ def _features(
     return list(dict.fromkeys([*chosen, *(name for name in readouts if not features and name not in dropped)]))
 
 
-def _check_text_among_numbers(table: pd.DataFrame, ignored: Sequence[str]) -> None:
+def _check_text_among_numbers(table: pd.DataFrame, ignored: Sequence[str], other_remedy: str) -> None:
     """One typo makes a column text, and it would then be dropped unseen."""
     for name in table.select_dtypes(["str", "object"]):
         if name not in (*ignored, *TEXT_COLUMNS) and not _NOT_A_FEATURE.search(name):
@@ -333,5 +335,5 @@ def _check_text_among_numbers(table: pd.DataFrame, ignored: Sequence[str]) -> No
             if 0.2 < is_number.mean() < 1:
                 raise InputError(
                     f"Column '{name}' holds '{text[~is_number].iloc[0]}' among its numbers: "
-                    "correct or delete that value, or --exclude the column."
+                    f"correct or delete that value{other_remedy}."
                 )

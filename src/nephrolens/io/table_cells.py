@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from nephrolens.core.classes import canonical
 from nephrolens.core.errors import InputError
 from nephrolens.io.headings import holds_ids
 
@@ -31,6 +32,8 @@ def parsed(values: pd.Series, table_name: str, separator: str, is_ours: bool = F
     if values.name in LABEL_COLUMNS and not is_ours:  # "Control", "control" and "control." are one group
         text = text.iloc[np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")]  # the commonest spelling wins
         text = text.groupby(text.str.normalize("NFKC").str.casefold().str.removesuffix(".")).transform("first")
+    elif values.name == "class":  # as retyped in a spreadsheet
+        text = text.map(canonical).astype("str")
     # `ND`, `NA` and `-` can name a group or a subject. What a failed look-up leaves in a cell can't.
     blanks = () if is_ours else MISSING if values.name in _OPTIONAL else ("n/a", *_ERRORS)
     cells = text.mask(text.str.lower().isin(["", *blanks]))
@@ -62,8 +65,7 @@ def _numbers(text: pd.Series, where: str, separator: str) -> pd.Series | None:
     if len(readings) == 2 and (unclear := text[readings["."] != readings[","]]).size:
         has_comma = unclear.str.contains(",").any()
         if has_comma != (separator == ";"):
-            raise InputError(
-                f"'{unclear.iloc[0]}' in {where} could have a decimal mark or a thousands mark: save it as xlsx."
-            )
+            remedy = "save it as xlsx" if separator else "enter it as a number, and not as text"
+            raise InputError(f"'{unclear.iloc[0]}' in {where} could have a decimal mark or a thousands mark: {remedy}.")
         numbers = readings["," if has_comma else "."]
     return numbers.astype("int64") if text.str.fullmatch(r"[+-]?\d{1,15}").all() and len(text) else numbers
