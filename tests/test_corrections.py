@@ -171,6 +171,13 @@ def test_a_glomerulus_comes_back_with_the_tuft_that_it_had():
     assert not after(GLOMERULUS, on_all("tuft", editing.rejected), *there_and_back).of_class("tuft")
 
 
+def test_a_glomerulus_comes_back_with_its_marks():
+    found = square(10, 50, sclerosed=0.0)
+    marked = partial(editing.accepted, sclerosed=1.0, tag_crescent=1.0)
+    back = after(found, marked, editing.rejected, lambda scene, _: editing.restored(scene, found))
+    assert back.objects[["sclerosed", "tag_crescent"]].to_numpy().tolist() == [[1, 1]]
+
+
 def test_drawings_that_are_added_together_share_no_pixel():
     drawn = after(GLOMERULUS, adding(box("tubule", 0, 0, 40, 40), box("tubule", 0, 30, 40, 70)))
     assert drawn.of_class("tubule").areas.tolist() == [40 * 30, 40 * 40]
@@ -189,6 +196,13 @@ def test_strokes_on_the_interstitium_add_up_also_over_what_was_rejected():
         work = work.edited(edit(work.scene())).refreshed()
         areas.append(work.measured.interstitium.areas.sum())
     assert np.diff(areas).tolist() == [25 * 50, -10 * 10, -19]
+
+
+def test_a_lone_tubule_among_glomeruli_does_not_make_the_rest_interstitium():
+    work = Work.open(Slide.from_arrays([pink(SHAPE)], 0.5), None)
+    work = work.with_imported(together(square(10, 50), square(100, 50))).measure(Settings(**QUICK), None)
+    work = work.edited(editing.reclassified(work.scene(), first(work, "glomerulus"), "tubule")).refreshed()
+    assert work.measured.table["class"].tolist() == ["glomerulus", "tubule"]
 
 
 def test_a_glomerulus_added_by_hand_gets_its_tuft_and_counts_in_percent_sclerosed(tmp_path, monkeypatch):

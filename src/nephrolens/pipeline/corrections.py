@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from nephrolens.core.classes import COMPARTMENTS, PARENT_CLASS, ZONES
+from nephrolens.core.classes import COMPARTMENTS, PARENT_CLASS, UNSEARCHED, ZONES
 from nephrolens.core.regions import FOUND, is_found, split_regions
 from nephrolens.core.structures import ATTRIBUTES, DRAWN, TAG, Structures
 from nephrolens.core.tiling import Box
@@ -116,7 +116,8 @@ class Corrections:
         gone = edit.old.take(~_among(len(edit.old), of_old[:, 0]) | (edit.is_rejection or not edit.new))
         back, parts = _rejected_along(present, of_new[:, 1], edit.new)
         gone = gone.assign(verdict=REJECTED if edit.is_rejection else REPLACED)
-        new = Structures.concat([gone, edit.new.assign(verdict=KEPT), parts.assign(verdict=KEPT)])
+        new = _with_former_marks(edit.new, present, of_new).assign(verdict=KEPT)
+        new = Structures.concat([gone, new, parts.assign(verdict=KEPT)])
         rows = new.objects.filter(regex=f"^({'|'.join(_STORED)})$|^{TAG}|^nucleus_")
         new = Structures(rows, new.runs, new.offsets, new.shape)
         return self._with(new, standing[np.concatenate([of_old[:, 1], of_new[:, 1], back])])
@@ -144,6 +145,8 @@ class Corrections:
             kept = kept.take(~kept.is_class("interstitium"))  # it has made room, and is then derived like the rest
         joined = _with_all_tags(_with_all_calls(Structures.concat([rest, _as_found(kept, found)]), found))
         blank = [one for one in (found.unmapped, self.blanks) if one]
+        if "tubule" in kept.classes and "tubule" not in found.classes and found.is_class(*COMPARTMENTS).any():
+            blank.append(Structures.empty(found.shape).outside(UNSEARCHED))  # or the other tubules are interstitium
         return replace(
             joined.assign(label=_unique_labels(joined.objects, found)),
             unmapped=Structures.concat(blank) if blank else None,
@@ -152,6 +155,13 @@ class Corrections:
 
 def _bare(outlines: Structures) -> Structures:
     return replace(outlines, objects=outlines.objects.drop(columns=[VERDICT, FOUND, "place"], errors="ignore"))
+
+
+def _with_former_marks(new: Structures, outlines: Structures, pairs: np.ndarray) -> Structures:
+    """What comes back has the call and the tags that it had when it was rejected."""
+    pairs = pairs[outlines.objects[VERDICT].eq(REJECTED).to_numpy()[pairs[:, 1]]]
+    marks = outlines.objects.filter(regex=f"^(sclerosed$|{TAG})").iloc[pairs[:, 1]].set_axis(pairs[:, 0])
+    return new.assign(**marks.dropna(axis=1, how="all").combine_first(new.objects.filter(marks.columns)))
 
 
 def _rejected_along(outlines: Structures, overruled: np.ndarray, new: Structures) -> tuple[np.ndarray, Structures]:

@@ -9,12 +9,12 @@ from nephrolens.segmentation.interstitium import SQUARE_UM
 
 
 def _share(evidence: Evidence) -> pd.Series | None:
-    """Only slides with tubules or interstitium count: on the others, nothing says where the interstitium is."""
+    """Only slides with interstitium count: on the others, nothing says where it is."""
     between = evidence.of_class("interstitium")
     if evidence.slides.empty or evidence.areas.iloc[between.index].isna().all():
         return None
     rows = evidence.cortical
-    rows = rows[rows["slide"].isin([*between["slide"].unique(), *evidence.of_class("tubule")["slide"].unique()])]
+    rows = rows[rows["slide"].isin(between["slide"].unique())]
     parts = evidence.areas.where(evidence.table.index.isin(between.index), 0)
     shared = evidence.column(SHARED_COLUMN)
     wholes = evidence.areas if shared is None else evidence.areas * (1 - shared.fillna(0))
