@@ -18,7 +18,7 @@ from nephrolens.core.tiling import Box, grid
 from nephrolens.datasets.synthetic import generate
 from nephrolens.features.readouts.evidence import areas_in
 from nephrolens.pipeline.corrections import Corrections
-from nephrolens.pipeline.summary import summarise
+from nephrolens.pipeline.summary import in_words, summarise
 from nephrolens.segmentation.blocks import Labelled, find_in_blocks
 from nephrolens.segmentation.gabor import Finder
 from nephrolens.segmentation.learned.inference import label_outputs
@@ -130,6 +130,9 @@ def test_a_density_names_its_denominator(slide, tissue):
     glomeruli = tissue.structures.of_class("glomerulus")
     assert summary["cortex_mm2"] == pytest.approx(0.384 * 0.192, rel=0.02)
     assert summary["glomeruli_per_mm2_cortex"] * summary["cortex_mm2"] == np.sum(glomeruli.centroids[:, 1] < 384)
+    beyond = summarise(slide, tissue.structures, cortex, [cortex.outside("area")])
+    assert "per mm² of tissue" in in_words(glomeruli, beyond)
+    assert "cortex" not in in_words(glomeruli, beyond)
 
 
 def own_model(path, outputs):

@@ -80,7 +80,9 @@ def in_words(structures: Structures, summary: dict[str, float]) -> str:
     if summary["glomeruli"]:
         densities = {key.rpartition("_mm2_")[2]: value for key, value in summary.items() if "_per_mm2_" in key}
         words = [
-            f"{value:.3g} per mm² of {name} ({summary[f'{name}_mm2']:.3g} mm²)" for name, value in densities.items()
+            f"{value:.3g} per mm² of {name} ({size:.3g} mm²)"
+            for name, value in densities.items()
+            if (size := summary[f"{name}_mm2"])
         ]
         words += [f"{summary['percent_sclerosed']:.0f}% called globally sclerosed"] * int(
             np.isfinite(summary["percent_sclerosed"])
