@@ -40,8 +40,11 @@ def nuclei_in_bands(
         assert stain
         return watershed_nuclei(slide, stain, area)
     model = shipped("nuclei") if method == "learned" else load_model(method)
-    if "nucleus" not in (classes := model.description.classes):
-        raise InputError(f"{model.path.name} finds {', '.join(classes)}, and no nuclei: choose another model.")
+    if "nucleus" in (about := model.description).deferred:
+        model = shipped("nuclei")
+    elif "nucleus" not in about.classes:
+        classes = ", ".join([*about.classes, *about.deferred])
+        raise InputError(f"{model.path.name} finds {classes}, and no nuclei: choose another model.")
     return find_in_bands(slide, model, ["nucleus"], area)
 
 
