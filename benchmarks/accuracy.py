@@ -9,9 +9,8 @@ import time
 import numpy as np
 import pandas as pd
 from common import real_data
-from robustness import as_jpeg, nonsense, nuclei_counts, teaching, zones
-from scipy import ndimage
-from scoring import HUMAN, MOUSE, hits, rows_of, show, slide_of, species_of, true_glomeruli
+from robustness import as_jpeg, nonsense, nuclei_counts, teaching, teaching_crowds, zones
+from scoring import HUMAN, MOUSE, hits, rows_of, show, slide_of, species_of, true_compartments, true_glomeruli
 from sklearn.metrics import roc_auc_score
 
 import nephrolens
@@ -26,8 +25,6 @@ from nephrolens.segmentation.learned.stain import recognise_stain
 from nephrolens.settings.choices import GLOMERULUS_DIAMETER_UM
 
 FOR_GABOR = [*HUMAN[:2], *MOUSE[:2]]
-MOUSE_CLASSES = {"glomerulus": (2, 3), "tuft": (3,), "tubule": (1,), "artery": (5, 6), "lumen": (6,)}
-TUBULE_BORDER, FROZEN_SCAR = 7, 5
 
 
 def keys_of(row):
@@ -117,23 +114,6 @@ def nuclei(role, **options):
     return show("Nuclei on MoNuSeg", results, ["dice", "f1", "panoptic_quality", "precision", "recall"])
 
 
-def true_compartments(row):
-    """A label image for each class that the image outlines completely, and the pixels that count."""
-    values = real_data.mask(row)
-    if row.source == "mouse-compartments":
-        truth = {name: ndimage.label(np.isin(values, codes))[0] for name, codes in MOUSE_CLASSES.items()}
-        nearest = ndimage.distance_transform_edt(truth["tubule"] == 0, return_distances=False, return_indices=True)
-        truth["tubule"] = truth["tubule"][*nearest] * np.isin(values, (1, TUBULE_BORDER))
-        return truth, True
-    if row.source == "human-frozen":  # it leaves out the lumina, and the atrophic tubules within scars
-        masks = {"artery": values == 3, "tubule": values == 4}
-        return {
-            name: ndimage.label(ndimage.binary_fill_holes(m))[0] for name, m in masks.items()
-        }, values != FROZEN_SCAR
-    name = {"capsule": "glomerulus", "tuft": "tuft", "artery": "artery"}.get(row.structure)
-    return {name: ndimage.label(values)[0]} if name else {}, True
-
-
 def compartments(role, **options):
     results = []
     for row in rows_of(["mouse-compartments", "human-frozen", "human-compartments"], role):
@@ -187,7 +167,7 @@ PARTS = {
     part.__name__: part
     for part in (
         *(glomeruli, compartments, zones, pixel_sizes, nuclei, nuclei_counts),
-        *(nonsense, teaching, gabor, boundary, stain),
+        *(nonsense, teaching, teaching_crowds, gabor, boundary, stain),
     )
 }
 

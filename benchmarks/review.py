@@ -16,6 +16,7 @@ import pandas as pd
 from common import real_data, run_parts
 from qtpy.QtWidgets import QApplication
 from scipy import ndimage
+from scoring import true_compartments
 from window import Window
 
 import nephrolens
@@ -41,8 +42,6 @@ def true_objects(role):
             if source != "human-compartments":
                 yield row, "glomerulus", lambda row=row: real_data.glomeruli(row)[0]
             if source in ("mouse-compartments", "human-frozen"):
-                from accuracy import true_compartments
-
                 yield row, "tubule", lambda row=row: true_compartments(row)[0]["tubule"]
             elif "tubule" in getattr(row, "structure", ""):
                 yield row, "tubule", lambda row=row: ndimage.label(real_data.mask(row))[0]

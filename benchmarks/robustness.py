@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from common import real_data
 from PIL import Image
-from scoring import HUMAN, MOUSE, hits, rows_of, show, slide_of, true_glomeruli
+from scoring import HUMAN, MOUSE, hits, rows_of, show, slide_of, true_compartments, true_glomeruli
 
 import nephrolens
 from nephrolens.analysis.agreement import overlap
@@ -85,21 +85,44 @@ def nonsense(role, every=1):
     return table.groupby("kind").refused.mean()
 
 
+def with_reversed(title, image, mpp, truth):
+    """A case, and it in reversed contrast, which stands for a stain on which the shipped model fails."""
+    density = density_of(image).mean(axis=2, keepdims=True)
+    other = (255 * np.exp(-(1.2 - density).clip(0) * [0.4, 0.8, 1.1])).astype(np.uint8)
+    yield title, Slide.from_arrays([image], mpp, title), truth
+    yield f"{title}, reversed", Slide.from_arrays([other], mpp, title), truth
+
+
 def teaching_cases(role):
-    """Slides, and their true glomeruli. Reversed contrast stands for a stain on which the shipped model fails."""
     role = "test" if role == "test" else "train"  # no validation image has enough glomeruli
     sets = [rows_of([source], role) for source in ("mouse-diseased", "mouse-sections", "glomeruli-widefield")]
     rows = [max(own, key=lambda row: len(true_glomeruli(row))) for own in sets if own]
     for row in rows:
         if len(truth := true_glomeruli(row)) > 2 * DOZEN:
-            yield row.file, slide_of(row), truth
-            density = density_of(real_data.image(row)).mean(axis=2, keepdims=True)
-            image = (255 * np.exp(-(1.2 - density).clip(0) * [0.4, 0.8, 1.1])).astype(np.uint8)
-            yield f"{row.file}, reversed", Slide.from_arrays([image], row.mpp, row.file), truth
+            yield from with_reversed(row.file, real_data.image(row), row.mpp, truth)
 
 
-def teaching(role, cases=teaching_cases, names=("glomerulus", "new class")):
-    """A dozen glomeruli by lot are taught, as a known class and as a new one. The rest of that slide is scored."""
+def crowded_cases(role):
+    """The tubules of the mouse patches, laid side by side, and the nuclei of a kidney tile."""
+    if rows := rows_of(["mouse-compartments"], role):
+        labels = [true_compartments(row)[0]["tubule"] for row in rows]
+        joined = np.hstack([np.where(one > 0, one + 1000 * k, 0) for k, one in enumerate(labels)])
+        truth, image = Structures.from_labels(joined, "tubule"), np.hstack([real_data.image(row) for row in rows])
+        yield from with_reversed("tubules", image, rows[0].mpp, truth.take(truth.areas * rows[0].mpp ** 2 >= 20))
+    row = max(rows_of(["nuclei-monuseg"], role), key=lambda row: row.kidney)
+    yield from with_reversed(
+        "nuclei", real_data.image(row), row.mpp, Structures.from_labels(real_data.mask(row), "nucleus")
+    )
+
+
+def found_by(model, slide, name):
+    if name == "nucleus":
+        return nephrolens.nuclei(slide, method=model or "learned")
+    return nephrolens.segment(slide, model=model, classes=name, skip_checks=True)
+
+
+def teaching(role, cases=teaching_cases, new_names=("new class",)):
+    """A dozen objects by lot are taught, as a known class and as a new one. The rest of that slide is scored."""
     results = []
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "taught.onnx"
@@ -111,10 +134,14 @@ def teaching(role, cases=teaching_cases, names=("glomerulus", "new class")):
                 found = found.take(taught.locate(found.inner_points) < 0)
                 results.append(([key], overlap(found, rest), hits(found, rest)))
 
-            score(nephrolens.segment(slide, skip_checks=True), f"{title}: shipped")
-            for name in names:
+            score(found_by(None, slide, truth.classes[0]), f"{title}: shipped")
+            for name in (*truth.classes, *new_names):
                 start = time.perf_counter()
                 nephrolens.train([Outlined(slide, title, taught.assign(**{"class": name}), None)], model)
                 print(f"{title}, {name}: taught in {time.perf_counter() - start:.0f} s")
-                score(nephrolens.segment(slide, model=model), f"{title}: {name}")
-    return show("Teaching", results, ["f1", "precision", "recall"])
+                score(found_by(model, slide, name), f"{title}: {name}")
+    return show("Teaching", results, ["f1", "precision", "recall", "dice", "area_bias"])
+
+
+def teaching_crowds(role):
+    return teaching(role, crowded_cases)

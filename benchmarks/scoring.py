@@ -11,6 +11,8 @@ from nephrolens.core.structures import Structures
 
 HUMAN = ["glomeruli-widefield", "glomeruli-multistain", "glomeruli-he-biopsies", "glomeruli-hubmap", "human-frozen"]
 MOUSE = ["mouse-sections", "mouse-compartments", "mouse-diseased"]
+MOUSE_CLASSES = {"glomerulus": (2, 3), "tuft": (3,), "tubule": (1,), "artery": (5, 6), "lumen": (6,)}
+TUBULE_BORDER, FROZEN_SCAR = 7, 5
 SPECK_UM2 = 200  # some masks hold stray pixels
 
 
@@ -31,6 +33,23 @@ def true_glomeruli(row):
     truth = Structures.from_labels(labels, "glomerulus")
     share = np.nan if sclerosed is None else ndimage.mean(sclerosed, labels, truth.labels)
     return truth.assign(sclerosed=share).take(truth.areas * row.mpp**2 >= SPECK_UM2)
+
+
+def true_compartments(row):
+    """A label image for each class that the image outlines completely, and the pixels that count."""
+    values = real_data.mask(row)
+    if row.source == "mouse-compartments":
+        truth = {name: ndimage.label(np.isin(values, codes))[0] for name, codes in MOUSE_CLASSES.items()}
+        nearest = ndimage.distance_transform_edt(truth["tubule"] == 0, return_distances=False, return_indices=True)
+        truth["tubule"] = truth["tubule"][*nearest] * np.isin(values, (1, TUBULE_BORDER))
+        return truth, True
+    if row.source == "human-frozen":  # it leaves out the lumina, and the atrophic tubules within scars
+        masks = {"artery": values == 3, "tubule": values == 4}
+        return {
+            name: ndimage.label(ndimage.binary_fill_holes(m))[0] for name, m in masks.items()
+        }, values != FROZEN_SCAR
+    name = {"capsule": "glomerulus", "tuft": "tuft", "artery": "artery"}.get(row.structure)
+    return {name: ndimage.label(values)[0]} if name else {}, True
 
 
 def hits(found, truth):

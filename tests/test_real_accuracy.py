@@ -48,5 +48,5 @@ def test_nonsense():
 
 
 def test_teaching_on_the_diseased_mouse():
-    f1 = robustness.teaching("test", lambda role: [next(robustness.teaching_cases(role))], ["glomerulus"])["f1"]
+    f1 = robustness.teaching("test", lambda role: [next(robustness.teaching_cases(role))], [])["f1"]
     assert f1["section.jpg: glomerulus"] > max(0.55, f1["section.jpg: shipped"])

@@ -1,5 +1,6 @@
 """Teaching a light head, which needs no PyTorch."""
 
+from dataclasses import replace
 from unittest.mock import Mock
 
 import cv2
@@ -17,8 +18,9 @@ from nephrolens.core.tiling import Box
 from nephrolens.datasets.synthetic import generate
 from nephrolens.io.outlines import write_structures
 from nephrolens.segmentation.learned.description import Description
-from nephrolens.segmentation.learned.model import Model, load_model
+from nephrolens.segmentation.learned.model import Model, load_model, shipped
 from nephrolens.settings import Settings
+from nephrolens.training.kinds import GUESSED, Marks
 from nephrolens.training.lessons import MARGIN, TILE, Outlined, tiles_of
 from nephrolens.training.teaching import Lesson, Result
 
@@ -51,6 +53,26 @@ def test_a_new_class_from_a_dozen_outlines_on_one_slide(spotted, tmp_path, notic
     )
 
 
+def test_a_class_that_fills_the_tissue_is_learned_from_a_dozen_of_its_objects(tmp_path):
+    tissue = generate(7, 384, mpp=1.0)
+    slide, tubules = Slide.from_arrays([tissue.image], 1.0), tissue.structures.of_class("tubule")
+    dozen = tubules.take(np.linspace(0, len(tubules) - 1, 12).astype(int)).assign(**{"class": "duct"})
+    nephrolens.train([Outlined(slide, "a", dozen, None)], tmp_path / "a.onnx", measure_at=1)
+    found = nephrolens.segment(slide, model=tmp_path / "a.onnx")
+    assert nephrolens.evaluate(found, tubules.assign(**{"class": "duct"}))["recall"].item() > 0.6
+
+
+def test_a_find_that_touches_what_was_rejected_is_not_taught():
+    slide, spots = in_a_row([100, 200, 300])
+    drawn = spots.take(np.arange(2)).assign(**{"class": ["spot", "background"]})
+    tile = next(tiles_of(Outlined(slide, "a", drawn, None), ["spot"], 1, None, 1))
+    finds = spots.transformed(1, (0, 12), slide.shape).render(
+        Box(0, 0, TILE, TILE).grown(MARGIN), np.arange(1, 4), dtype=np.int32
+    )
+    (marks := Marks(tile, "spot", False)).guess(finds, np.ones(4, bool))
+    assert set(finds[marks.kinds == GUESSED]) == {3}
+
+
 def test_scribbles_are_not_taken_for_outlines(spotted, tmp_path):
     image, labels = spotted
     strokes, background = np.zeros((2, 640, 640), np.int32)
@@ -78,10 +100,19 @@ def test_the_shipped_model_stays_where_it_does_better(tmp_path, notices, monkeyp
     assert np.array_equal(nephrolens.segment(slide, model=model), nephrolens.segment(slide))
 
 
+def test_nuclei_that_are_left_to_the_shipped_model_are_found_by_it(tmp_path, monkeypatch):
+    image = generate(6, 192).image
+    left = replace(shipped("nuclei"), description=Description(1, ("nucleus",), deferred=("nucleus",)))
+    monkeypatch.setattr("nephrolens.segmentation.nuclei.load_model", lambda _: left)
+    (model := tmp_path / "a.onnx").touch()
+    assert np.array_equal(nephrolens.nuclei(image, mpp=0.5, method=model), nephrolens.nuclei(image, mpp=0.5))
+
+
 def test_finding_the_same_outlines_among_many_more_is_no_gain():
-    shipped = Result(np.full(12, 0.8), 100)
-    assert Result(np.full(12, 0.85), 105).beats(shipped)
-    assert not Result(np.full(12, 0.85), 200).beats(shipped)
+    before = Result(np.full(12, 0.8), 100)
+    assert Result(np.full(12, 0.85), 105).beats(before)
+    assert not Result(np.full(12, 0.85), 200).beats(before)
+    assert not Result(np.tile([0.9, 0.72], 6), 100).beats(before)  # a lead that chance explains
     assert Result(np.full(12, 0.8), 100).beats(Result(np.repeat([0.8, 0], 6), 20))
 
 
@@ -180,8 +211,12 @@ def test_nothing_of_a_subject_that_is_held_aside_is_taught(tmp_path, monkeypatch
     [lesson] = lessons_of([Outlined(slide, name, spots, None) for name in "abc"], "spot", tmp_path, monkeypatch)
     lesson.places = np.array([(k, 50, col) for k in range(len(lesson.tiles)) for col in (140, 300)])
     lesson.features, taught = np.array([lesson.tiles[k].source.subject for k in lesson.places[:, 0]]), []
-    monkeypatch.setattr("nephrolens.training.teaching.fit_head", lambda features, *_: taught.append(set(features)))
-    monkeypatch.setattr(Lesson, "_finds", lambda _, __, tiles: {k: (lesson.nearest[k], np.ones(2)) for k in tiles})
+    monkeypatch.setattr(
+        "nephrolens.training.teaching.fit_head", lambda features, *_: taught.append(set(features)) or Mock()
+    )
+    monkeypatch.setattr(
+        Lesson, "_finds", lambda _, __, tiles: {k: (lesson.marks[k].nearest, np.ones(2)) for k in tiles}
+    )
     lesson._held_aside()
     assert taught == [set("bc"), set("ac"), set("ab")]
 

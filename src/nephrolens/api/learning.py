@@ -90,7 +90,7 @@ def _classes(slides: list[Outlined], settings: Settings) -> list[str]:
     return classes
 
 
-def _starting_point(slides: list[Outlined], classes: list[str], settings: Settings) -> tuple[Model, float]:
+def _starting_point(slides: list[Outlined], classes: list[str], settings: Settings, full: bool) -> tuple[Model, float]:
     """The model to start from, and the pixel size to learn at."""
     own = settings.finding.model
     start = load_model(own) if own else shipped("nuclei" if classes == ["nucleus"] else "kidney")
@@ -99,12 +99,11 @@ def _starting_point(slides: list[Outlined], classes: list[str], settings: Settin
         raise InputError(f"{start.path.name} was not trained by NephroLens, and can't be taught: leave out --model.")
     if settings.measuring.measure_at:
         return start, settings.measuring.measure_at
+    is_scribbled = all(are_scribbles(one.structures.of_class(*classes)) for one in slides)
+    fitting = 0 if is_scribbled else fitting_pixel_size(slides, classes, (0.4, 4.0))
     if about.coarse_mpp and set(classes) <= {"glomerulus", "tuft"}:
-        return start, max(working_mpp(one.slide, about.coarse_mpp) for one in slides)
-    is_known = set(classes) <= set(about.classes)
-    if is_known or all(are_scribbles(one.structures.of_class(*classes)) for one in slides):
-        return start, about.mpp
-    return start, fitting_pixel_size(slides, classes, (0.4, 4.0))
+        return start, max(0 if full else fitting, *(working_mpp(one.slide, about.coarse_mpp) for one in slides))
+    return start, about.mpp if is_scribbled or set(classes) <= set(about.classes) else fitting
 
 
 def _shipped_finds(one: Outlined, name: str, area: Structures) -> Structures | None:
@@ -126,7 +125,10 @@ def _in_words(row: Any) -> str:
     if pd.notna(row.get("shipped_matched")):
         words += f" The shipped model found {result('shipped_')}."
     if not row["used"]:
-        return f"{words} So the shipped model stays in use for {row['class']}: outline more of what it gets wrong."
+        return (
+            f"{words} That is no clear gain, so the shipped model stays in use for {row['class']}: "
+            "outline more of what it gets wrong."
+        )
     return words + " That is poor: outline more, or try --full." * (row["matched"] < row["outlines"] / 2)
 
 
@@ -169,7 +171,7 @@ def train(
     slides = [one for one in slides if one.structures.is_class(*names).any()]
     for one in slides:
         one.slide.require_color("teaching")
-    start, size = _starting_point(slides, names, settings)
+    start, size = _starting_point(slides, names, settings, full)
     if full and epochs:
         from nephrolens.training.fine_tuning import fine_tune
 
@@ -190,7 +192,7 @@ def learned_from(
 ) -> Settings | None:
     """Teach a model the `corrected` classes. The settings that come back find them with it, and the rest as before.
 
-    There are none if the shipped model did better on the outlines that were held aside.
+    There are none unless it clearly beat the shipped model on the outlines that were held aside.
     """
     objects = [split_regions(one.structures)[0].objects["class"] for one in slides]
     counts = pd.concat([pd.Series(), *objects]).value_counts()

@@ -27,6 +27,13 @@ class Head:
     hidden: tuple[np.ndarray, np.ndarray]
     last: tuple[np.ndarray, np.ndarray]
 
+    def leaning(self, log_odds: float) -> Head:
+        """Towards its class, by so much."""
+        return Head(self.hidden, (self.last[0], self.last[1] + (log_odds, 0)))
+
+    def log_odds(self, features: np.ndarray) -> np.ndarray:
+        return (features @ self.hidden[0] + self.hidden[1]).clip(0) @ self.last[0][:, 0] + self.last[1][0]
+
 
 def fit_head(features: np.ndarray, answers: np.ndarray, weights: np.ndarray, stiffness: float) -> Head:
     from sklearn.exceptions import ConvergenceWarning

@@ -15,10 +15,9 @@ from nephrolens.core.structures import Structures, within
 from nephrolens.core.tiling import Box, grid
 from nephrolens.segmentation.learned.description import BACKGROUND
 from nephrolens.segmentation.tissue import find_tissue
-from nephrolens.training.examples import cores
 
 TILE, MARGIN = 384, 32
-PIXELS_ACROSS = 40  # a typical object of the smallest class
+PIXELS_ACROSS = 60  # a typical object of the smallest class; of a wider one, a head sees too little at once
 STROKE = 22  # a scribble's area over the square of its half width; a disc has 3, a long tubule 15
 
 
@@ -88,10 +87,6 @@ class Tile:
     background: np.ndarray
     on_slide: np.ndarray
     usable: np.ndarray
-
-    @cached_property
-    def cores(self) -> dict[str, np.ndarray]:
-        return {name: cores(np.unique(one, return_inverse=True)[1] * (one > 0)) for name, one in self.labels.items()}
 
     def centred_here(self, labels: np.ndarray) -> np.ndarray:
         """Those labels of an image of this tile whose objects are its own, and not a neighbour's."""

@@ -1,10 +1,11 @@
 """Teaching a class in a minute, without PyTorch, from a few outlines or scribbles.
 
-What is left unoutlined is mostly background, but may hold more objects. So a first head surveys the tiles. Finds like
-the outlines are then left out of the lesson, and the other finds are stressed as background.
+What is left unoutlined is mostly background, but may hold more objects. So a first head surveys the tiles. Its surest
+finds join the lesson as guesses, those nearly as sure are left out, and the others are stressed as background. Where
+the unoutlined objects are too many for that, a head that knows only the outlines and their rims thins them out first.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,19 +24,30 @@ from nephrolens.segmentation.learned.model import Model
 from nephrolens.segmentation.learned.runtime import session_of
 from nephrolens.training.augmenting import restained
 from nephrolens.training.head import Backbone, Head, fit_head
+from nephrolens.training.kinds import (
+    BACKGROUND,
+    DOUBTFUL,
+    EDGE_SHARES,
+    FROM_SURVEY,
+    FROM_TILES,
+    FROM_VIEWS,
+    GUESSED,
+    INSIDE,
+    RIMS,
+    SHARES,
+    SURVEY_SHARES,
+    Marks,
+)
 from nephrolens.training.lessons import Outlined, Tile, are_scribbles, tiles_of
 
 TILES, FOLDS, LEAST_OUTLINES = 36, 3, 3
 VIEWS, VIEW, PIXELS = 72, 128, 16_000
-RIM = 3  # pixels around an outline that are surely not more of it
 MATCH_IOU = 0.5
 GOOD_IOU = 0.9  # an outline that a user accepted from a model matches that model exactly
-# The share of the lesson that each kind of pixel makes.
-INSIDE, RIMS, BACKGROUND, MISTAKES, DOUBTFUL = range(5)
-SHARES = np.array([0.3, 0.15, 0.4, 0.15, 0])
-# The survey leans towards finding, and is too stiff to learn the unoutlined objects by heart as background.
-SURVEY_SHARES, SURVEY_STIFFNESS = np.array([0.5, 0.15, 0.35, 0, 0]), 4
-ALIKE, KEPT = 0.82, 0.9  # of the usual confidence in an outlined object
+STIFF = 4  # too stiff a head to learn the unoutlined objects by heart as background
+ALIKE, KEPT, SURE = 0.82, 0.9, 0.95  # of the usual confidence in an outlined object
+LEAN = 1.0  # in log odds: without it, objects that a head hasn't seen come out a tenth too small
+CROWDED, MOST_THINNED = 0.08, 0.95  # shares of the unoutlined pixels
 
 type Finder = Callable[[Outlined, str, Structures], Structures | None]
 
@@ -52,11 +64,16 @@ class Result:
         return int(np.sum(self.scores > MATCH_IOU))
 
     def beats(self, other: Result) -> bool:
-        """By Lee and Liu's measure, recall squared over finds, unless it matches far more of the outlines."""
+        """It matches far more outlines; or fits them better by a standard error, without many more finds.
+
+        Those count as in Lee and Liu's measure: recall squared over finds.
+        """
         gain = (self.matched - other.matched) / len(self.scores)
-        quality = [one.scores.clip(max=GOOD_IOU).mean() for one in (self, other)]
-        own, theirs = np.square(quality) / np.maximum([self.found, other.found], 1)
-        return gain >= 0.25 or (quality[0] > quality[1] and gain >= 0 and own >= 0.85 * theirs)
+        fits = np.clip([self.scores, other.scores], 0, GOOD_IOU)
+        own, theirs = np.square(fits.mean(axis=1)) / np.maximum([self.found, other.found], 1)
+        lead = fits[0] - fits[1]
+        is_clear = lead.mean() > lead.std(ddof=1) / np.sqrt(len(lead))
+        return gain >= 0.25 or bool(is_clear and gain >= 0 and own >= 0.85 * theirs)
 
 
 class Lesson:
@@ -76,8 +93,7 @@ class Lesson:
                 "draw a dozen, and check the regions and the pixel size."
             )
         self.areas = np.array([np.sum(self.tiles[k].labels[name] == label) for k, label in self.outlines[:500]])
-        self.kinds = [self._kinds(tile) for tile in self.tiles]
-        self.nearest = [_spread(tile.labels[name]) for tile in self.tiles]
+        self.marks = [Marks(tile, name, self.is_scribbled) for tile in self.tiles]
         self.features, self.places = np.empty((0, sum(backbone.widths.values())), np.float32), np.empty((0, 3), int)
 
     def _own(self, tile: Tile) -> np.ndarray:
@@ -89,21 +105,11 @@ class Lesson:
         judged = np.array([self.tiles[k].source.is_checked[label - 1] for k, label in self.outlines])
         return judged if judged.sum() >= LEAST_OUTLINES else np.ones_like(judged)
 
-    def _kinds(self, tile: Tile) -> np.ndarray:
-        inside = tile.labels[self.name] > 0
-        away = cv2.distanceTransform((~inside).view(np.uint8), cv2.DIST_L2, 3)
-        if self.is_scribbled:
-            others = np.any(list(tile.labels.values()), axis=0)
-            kinds = np.select([inside, tile.background | others, away < 8 * RIM], [INSIDE, RIMS, DOUBTFUL], BACKGROUND)
-        else:
-            kinds = np.select([inside, tile.background | (away <= RIM)], [INSIDE, RIMS], BACKGROUND)
-        return np.where(tile.usable, kinds, DOUBTFUL).astype(np.uint8)
-
     def _sample(
         self, k: int, image: np.ndarray, places: np.ndarray, counts: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Features of some pixels of each kind in a view of tile `k`, whose pixels come from `places`."""
-        kinds = self.kinds[k][places[..., 0], places[..., 1]].ravel()
+        kinds = self.marks[k].kinds[places[..., 0], places[..., 1]].ravel()
         chosen = [self.rng.permutation(np.flatnonzero(kinds == kind))[:count] for kind, count in enumerate(counts)]
         points = np.column_stack(np.unravel_index(np.concatenate(chosen), places.shape[:2]))
         features = self.backbone.features(image, points) if len(points) else self.features[:0]
@@ -114,10 +120,10 @@ class Lesson:
         self.features, self.places = (np.concatenate([part[k] for part in parts]) for k in range(2))
 
     def _whole_tiles(self, shares: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        totals = np.array([np.bincount(kinds.ravel(), minlength=len(SHARES)) for kinds in self.kinds])
+        totals = np.array([np.bincount(one.kinds.ravel(), minlength=len(SHARES)) for one in self.marks])
         for k, counts in enumerate(np.ceil(self.size * shares * totals / totals.sum(axis=0).clip(1)).astype(int)):
             report(f"Reading {self.name}", k, len(self.tiles))
-            yield self._sample(k, self.tiles[k].image, _places(len(self.kinds[k])), counts)
+            yield self._sample(k, self.tiles[k].image, _places(len(self.tiles[k].image)), counts)
 
     def _changed_views(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for number in self.rng.permutation(max(VIEWS, len(self.outlines)))[:VIEWS]:
@@ -130,33 +136,39 @@ class Lesson:
             turns, flip = self.rng.integers(4), self.rng.choice([-1, 1])
             image, places = (np.rot90(one, turns)[::flip] for one in (image, places))
             image = restained(np.ascontiguousarray(image), 0, self.rng) if number % 2 else image
-            yield self._sample(k, image, places, (self.size * SHARES * (0.7, 0.7, 0.2, 0, 0) / VIEWS).astype(int) + 1)
+            yield self._sample(k, image, places, (self.size * FROM_VIEWS / VIEWS).astype(int) + 1)
 
-    def _fit(self, aside: Sequence[tuple[int, int]] = (), by_subject: bool = False, is_survey: bool = False) -> Head:
-        tile, row, col = self.places.T
-        kinds, nearest = (np.stack(maps)[tile, row, col] for maps in (self.kinds, self.nearest))
-        is_core = np.stack([one.cores[self.name] for one in self.tiles])[tile, row, col] | self.is_scribbled
-        for source in {id(self.tiles[k].source) for k, _ in aside}:
-            on_slide = np.isin(tile, [k for k, one in enumerate(self.tiles) if id(one.source) == source])
-            labels = [label for k, label in aside if id(self.tiles[k].source) == source]
-            kinds[on_slide & np.isin(nearest, labels)] = DOUBTFUL
-        if by_subject:  # its background too, or the head would learn that this subject's stain means nothing is there
-            subjects = {self.tiles[k].source.subject for k, _ in aside}
-            kinds[np.array([one.source.subject in subjects for one in self.tiles])[tile]] = DOUBTFUL
-        counts = np.bincount(kinds, minlength=len(SHARES))
+    def _sampled(self, maps: Iterable[np.ndarray]) -> np.ndarray:
+        """From a map for each tile, the value at each pixel whose features were read."""
+        return np.stack(list(maps))[*self.places.T]
+
+    def _around(self, outlines: Sequence[tuple[int, int]]) -> np.ndarray:
+        """Which of the pixels that were read lie in or beside some outlines."""
+        nearest, is_near = self._sampled(one.nearest for one in self.marks), np.zeros(len(self.places), bool)
+        for source in {id(self.tiles[k].source) for k, _ in outlines}:
+            on_slide = np.array([id(one.source) == source for one in self.tiles])[self.places[:, 0]]
+            is_near |= on_slide & np.isin(
+                nearest, [label for k, label in outlines if id(self.tiles[k].source) == source]
+            )
+        return is_near
+
+    def _fit(self, shares: np.ndarray = SHARES, stiffness: float = 1, aside: np.ndarray | bool = False) -> Head:
+        kinds = np.where(aside, DOUBTFUL, self._sampled(one.kinds for one in self.marks))
         # A few mistakes must not weigh as much as many.
-        weights = ((SURVEY_SHARES if is_survey else SHARES) / np.maximum(counts, self.size * SHARES / 4 + 1))[kinds]
-        answers = np.column_stack([kinds == INSIDE, (kinds == INSIDE) & is_core])
-        return fit_head(
-            self.features[weights > 0], answers[weights > 0], weights[weights > 0], SURVEY_STIFFNESS if is_survey else 1
-        )
+        weights = (shares / np.maximum(np.bincount(kinds, minlength=len(SHARES)), self.size * SHARES / 4 + 1))[kinds]
+        is_inside = np.isin(kinds, [INSIDE, GUESSED])
+        answers = np.column_stack([is_inside, is_inside & self._sampled(one.cores for one in self.marks)])
+        return fit_head(self.features[weights > 0], answers[weights > 0], weights[weights > 0], stiffness)
+
+    def _model(self, head: Head) -> Model:
+        session = session_of(self.backbone.with_heads([head], self.about), default_workers())
+        return Model(Path(self.name), self.about, session, "float")
 
     def _finds(
         self, head: Head, tiles: Sequence[int], is_survey: bool = False
     ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         """For each tile, the labels of what a head finds, and the confidence in each."""
-        session = session_of(self.backbone.with_heads([head], self.about), default_workers())
-        model, finds = Model(Path(self.name), self.about, session, "float"), {}
+        model, finds = self._model(head), {}
         for done, k in enumerate(tiles):
             report(f"Trying {self.name}", done, len(tiles))
             logits = model.logits(self.tiles[k].image)
@@ -181,14 +193,27 @@ class Lesson:
             return float(shared[1:].sum() / inside.sum()), best * bool(shared[best])
         return float(shared[best] / np.sum(inside | (found == best))), best * bool(shared[best])
 
-    def _reconsider(self, finds: dict[int, tuple[np.ndarray, np.ndarray]], least: float) -> None:
-        for k, (labels, confidence) in finds.items():
-            is_unoutlined = self.kinds[k] == BACKGROUND
-            is_alike = (confidence >= least)[labels] & ~self.tiles[k].complete
-            self.kinds[k][is_unoutlined & (labels > 0)] = MISTAKES
-            self.kinds[k][is_unoutlined & cv2.dilate(is_alike.view(np.uint8), None, iterations=RIM).view(bool)] = (
-                DOUBTFUL
-            )
+    def _thin_out(self, plain: int) -> None:
+        """Where objects crowd the unoutlined pixels, leave out those most like one. The first `plain` are unchanged.
+
+        Half of all objects' pixels score above the median of outlines that a head hasn't seen, which gives their share.
+        """
+        kinds, is_plain = self._sampled(one.kinds for one in self.marks), np.arange(len(self.places)) < plain
+        is_open = is_plain & (kinds == BACKGROUND) & ~self._sampled(tile.complete for tile in self.tiles)
+        if not (is_open.any() and RIMS in kinds):
+            return
+        tile, row, col = self.places.T
+        folds = (tile + 2 * row // len(self.tiles[0].image) + 2 * (2 * col // len(self.tiles[0].image))) % FOLDS
+        for fold in range(FOLDS):
+            folds[self._around(self.outlines[fold::FOLDS])] = fold
+        odds = np.zeros(len(kinds))
+        for aside in folds == np.arange(FOLDS)[:, None]:
+            odds[aside] = self._fit(SURVEY_SHARES, STIFF, aside).log_odds(self.features[aside])
+        if (share := 2 * np.mean(odds[is_open] >= np.median(odds[is_plain & (kinds == INSIDE)]))) >= CROWDED:
+            head = self._fit(EDGE_SHARES, STIFF)
+            # Twice their share, as an object that is taught as background does more harm than lost background.
+            least = np.quantile(head.log_odds(self.features[is_open]), 1 - min(2 * share, MOST_THINNED))
+            self.trust(self._model(head), least)
 
     def _held_aside(self) -> tuple[np.ndarray, np.ndarray]:
         """Each outline's score by a head that wasn't taught it, and that head's confidence in the find."""
@@ -198,33 +223,44 @@ class Lesson:
         scores, confidences = np.zeros((2, len(self.outlines)))
         for fold in range(FOLDS):
             aside = [self.outlines[n] for n in np.flatnonzero(folds == fold)]
-            finds = self._finds(self._fit(aside, by_subject), sorted({k for k, _ in aside}))
+            is_aside = self._around(aside)
+            if by_subject:  # its background too, or the head would learn that this stain means nothing is there
+                unseen = {self.tiles[k].source.subject for k, _ in aside}
+                is_aside = np.array([one.source.subject in unseen for one in self.tiles])[self.places[:, 0]]
+            finds = self._finds(self._fit(aside=is_aside).leaning(LEAN), sorted({k for k, _ in aside}))
             for n, (k, label) in zip(np.flatnonzero(folds == fold), aside, strict=True):
                 scores[n], best = self._score(k, label, finds[k][0])
                 confidences[n] = finds[k][1][best]
         return scores, confidences
 
-    def trust(self, start: Model) -> None:
-        """Leave out what the starting model takes for this class. Unoutlined tubules outnumber the background."""
-        for tile, kinds in zip(self.tiles, self.kinds, strict=True):
-            is_likely = start.logits(tile.image)[start.description.outputs.index(self.name)] > 0
-            kinds[(kinds == BACKGROUND) & is_likely & ~tile.complete] = DOUBTFUL
+    def trust(self, model: Model, least_odds: float = 0) -> None:
+        """Leave out what a model takes for this class. Unoutlined tubules outnumber the background."""
+        for done, one in enumerate(self.marks):
+            report(f"Surveying {self.name}", done, len(self.tiles))
+            one.doubt(model.logits(one.tile.image)[model.description.outputs.index(self.name)] > least_odds)
+
+    def _survey(self) -> None:
+        finds = self._finds(self._fit(SURVEY_SHARES, STIFF), range(len(self.tiles)), is_survey=True)
+        usual = np.median([finds[k][1][self._score(k, label, finds[k][0])[1]] for k, label in self.outlines])
+        for marks, (labels, confidence) in zip(self.marks, finds.values(), strict=True):
+            marks.reconsider(labels, confidence >= ALIKE * usual)
+            if usual and not self.is_scribbled:
+                marks.guess(labels, (confidence >= SURE * usual) & (np.bincount(labels.ravel()) >= 2 * self.least_area))
 
     def learn(self) -> tuple[Head, float, Result]:
         """The head, the least confidence that its finds should have, and how it did."""
-        self._add(self._whole_tiles(SHARES * (0.3, 0.3, 0.8, 0, 0)))
+        self._add(self._whole_tiles(FROM_TILES))
+        plain = len(self.places)
         self._add(self._changed_views())
-        every = range(len(self.tiles))
-        finds = self._finds(self._fit(is_survey=True), every, is_survey=True)
-        own = [finds[k][1][self._score(k, label, finds[k][0])[1]] for k, label in self.outlines]
-        self._reconsider(finds, ALIKE * float(np.median(own)))
-        self._add(self._whole_tiles(SHARES * (0, 0, 0, 1, 0)))
+        self._thin_out(plain)
+        self._survey()
+        self._add(self._whole_tiles(FROM_SURVEY))
         scores, confidences = self._held_aside()
         least = max(0.5, KEPT * float(np.median(confidences[scores > MATCH_IOU]))) if scores.max() > MATCH_IOU else 0.5
-        head = self._fit()
+        head = self._fit().leaning(LEAN)
         found = sum(
             len(self.tiles[k].centred_here(labels * (confidence >= least)[labels]))
-            for k, (labels, confidence) in self._finds(head, every).items()
+            for k, (labels, confidence) in self._finds(head, range(len(self.tiles))).items()
         )
         return head, least, Result((scores * (confidences >= least))[self._are_judged], found)
 
@@ -251,12 +287,6 @@ class Lesson:
 def _places(side: int) -> np.ndarray:
     """The row and column of each pixel of a square."""
     return np.moveaxis(np.indices((side, side)), 0, -1)
-
-
-def _spread(labels: np.ndarray) -> np.ndarray:
-    """Each label, grown over its rim and a little more."""
-    grown = cv2.dilate(labels.astype(np.float32), None, iterations=2 * RIM).astype(np.int32)
-    return np.where(labels > 0, labels, grown)
 
 
 def teach(

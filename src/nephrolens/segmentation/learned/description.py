@@ -38,7 +38,7 @@ class Description:
     taught
         The classes that a lab's outlines fine-tuned. The others may have suffered, and are found only when asked for.
     deferred
-        Those of `taught` in which the shipped model did better, and which are left to it.
+        Those of `taught` in which it didn't clearly beat the shipped model, and which are left to it.
     limits
         For some classes, the least area and confidence of their own.
     sure_cores
