@@ -14,7 +14,7 @@ from nephrolens.core.structures import Structures
 from nephrolens.io.atomic import move, read_json, write_json
 from nephrolens.io.identity import content_of
 from nephrolens.io.outlines import write_structures
-from nephrolens.io.stored import read_stored, read_stored_with
+from nephrolens.io.stored import read_stored
 from nephrolens.pipeline.corrections import Corrections
 from nephrolens.pipeline.inputs import DRAWN_INPUTS
 from nephrolens.pipeline.outliner import read_drawn
@@ -90,7 +90,7 @@ class SlideFolder:
         """Those that its study measured with, and any that were drawn since."""
         file, drawn = self.file(STRUCTURES), self.read(REGIONS)
         with reading(file, "structures"):
-            measured = read_stored_with(file, RANK) if file.is_file() else None
+            measured = read_stored(file, having=RANK) if file.is_file() else None
         parts = [one for one in (measured, drawn) if one]
         return settled(split_regions(parts[0].of_class(), Structures.concat(parts))[1]) if parts else None
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nephrolens.core.errors import InputError
@@ -39,20 +38,21 @@ def _classes_only(unmapped: Structures, schema: pa.Schema) -> pa.Table:
     return pa.table(columns | {"class": unmapped.objects["class"].tolist()}, schema=schema)
 
 
-def read_stored(path: Path) -> Structures:
+def read_stored(path: Path, having: str | None = None) -> Structures:
+    """All, or only the objects `having` an attribute, without decoding the masks of a whole slide."""
     with pq.ParquetFile(path) as file:
         if _KEY not in (file.schema_arrow.metadata or {}):
             raise InputError(f"{path.name} is a table, not outlines: choose the file of structures.")
         about = json.loads(file.schema_arrow.metadata[_KEY])
         check_format(path, about["format"], STRUCTURES_FORMAT)
         names = [name for name in file.schema_arrow.names if name != "runs"]
-        count, shape = about["objects"], tuple(about["shape"])
-        rows = file.read(names)
+        groups = [i for i in range(file.num_row_groups) if having is None or _has(file, i, having)]
+        rows = file.read_row_groups(groups, names)
+        count, shape = min(about["objects"], len(rows)), tuple(about["shape"])
         objects, other_classes = rows[:count].to_pandas(), rows["class"][count:].to_pandas().fillna("")
-        groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
-        values = np.empty(sum(group.column(len(names)).num_values for group in groups), np.int32)
+        values = np.empty(sum(file.metadata.row_group(i).column(len(names)).num_values for i in groups), np.int32)
         sizes, filled = [np.zeros(1, np.int64)], 0
-        for i in range(len(groups)):
+        for i in groups:
             lists = file.read_row_group(i, ["runs"])["runs"].combine_chunks()
             values[filled : filled + len(lists.values)] = lists.values
             filled += len(lists.values)
@@ -60,6 +60,8 @@ def read_stored(path: Path) -> Structures:
     runs, offsets = values[:filled].reshape(-1, 3), np.cumsum(np.concatenate(sizes))
     _check_runs(runs, offsets, shape)
     structures = Structures(objects, runs[: offsets[count]], offsets[: count + 1], shape)
+    if having:
+        return structures.take(objects.reindex(columns=[having])[having].notna().to_numpy())
     if len(offsets) == count + 1:
         return structures
     blank = Structures.from_runs(runs[:0], np.empty(0), np.ones(len(offsets) - count - 1), "", shape)
@@ -69,15 +71,8 @@ def read_stored(path: Path) -> Structures:
     )
 
 
-def read_stored_with(path: Path, attribute: str) -> Structures | None:
-    """Only the objects that have an attribute, without decoding the masks of a whole slide."""
-    if attribute not in (schema := pq.read_schema(path)).names:
-        return None
-    rows = pq.read_table(path, filters=pc.field(attribute).is_valid())
-    lists, shape = rows["runs"].combine_chunks(), tuple(json.loads(schema.metadata[_KEY])["shape"])
-    runs, offsets = np.array(lists.flatten()).reshape(-1, 3), np.array(lists.offsets, np.int64) // 3
-    _check_runs(runs, offsets, shape)
-    return Structures(rows.drop_columns("runs").to_pandas(), runs, offsets, shape)
+def _has(file: pq.ParquetFile, group: int, attribute: str) -> bool:
+    return any(column.null_count < len(column) for column in file.read_row_group(group, [attribute]).columns)
 
 
 def _check_runs(runs: np.ndarray, offsets: np.ndarray, shape: tuple[int, ...]) -> None:
