@@ -71,15 +71,15 @@ def test_a_study_counts_a_slide_whose_objects_are_all_rejected_as_zero(tmp_path)
     assert nephrolens.run(out).summary()["glomeruli"].gt(0).tolist() == [False, True]
 
 
-def after(found, *steps):
+def after(found, *steps, complete=None):
     """Each step is given the scene and the object that the user last saw there, as in Review."""
     corrections, seen = NONE, found.take(np.array([0]))
     for step in steps:
-        now = corrections.applied_to(found)
+        now = corrections.applied_to(found, complete)
         scene = editing.Scene(SHAPE, {name: now.of_class(name) for name in now.classes})
         edit = step(scene, scene.present(seen) or seen)
         corrections, seen = corrections.edited(edit), edit.new or edit.old
-    return corrections.applied_to(found)
+    return corrections.applied_to(found, complete)
 
 
 @pytest.mark.parametrize("drawn", [square(10, 45), square(20, 12), square(200, 30)], ids=["alike", "smaller", "apart"])
@@ -169,6 +169,44 @@ def test_a_glomerulus_comes_back_with_the_tuft_that_it_had():
     redrawn = on_all("tuft", editing.redrawn, drawn=square(120, 60, "tuft"))
     assert tufts_by_parent(after(GLOMERULUS, redrawn, *there_and_back)) == [(1, 60 * 60)]
     assert not after(GLOMERULUS, on_all("tuft", editing.rejected), *there_and_back).of_class("tuft")
+
+
+def erasing(name, *sides):
+    return lambda scene, _: editing.erased(scene, box(name, *sides))
+
+
+@pytest.mark.parametrize("again", [square(100, 100), square(102, 100)], ids=["accepted", "outlined"])
+def test_a_glomerulus_that_is_outlined_again_has_a_tuft_unless_that_was_removed_by_itself(again):
+    def tufts(*steps):
+        modelled = after(GLOMERULUS, *steps, adding(again), complete=lambda _: square(112, 76, "tuft"))
+        return sides(modelled.of_class("tuft"))
+
+    checked, gone = on_all("tuft", editing.accepted), erasing("glomerulus", 0, 0, 300, 300)
+    assert tufts(checked, gone) == [76]
+    assert tufts(erasing("tuft", 0, 0, 300, 300), gone) == []
+
+
+def test_a_tuft_ends_at_its_capsule_however_it_is_drawn():
+    found, past = together(GLOMERULUS, box("glomerulus", 100, 205, 200, 300)), box("tuft", 110, 110, 190, 220)
+    for step in (adding(past), on_all("tuft", editing.redrawn, drawn=past)):
+        assert tufts_by_parent(after(found, step)) == [(1, 80 * 90)]
+    with pytest.raises(nephrolens.InputError, match="outline the glomerulus first"):
+        after(found, adding(square(300, 50, "tuft")))
+    with pytest.raises(nephrolens.InputError, match="its own glomerulus"):
+        after(found, adding(box("tuft", 110, 210, 190, 290)), lambda scene, _: editing.merged(scene, past))
+    assert sides(after(square(10, 20, "tuft"), adding(square(300, 50, "tuft")))) == [20, 50]
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_what_is_listed_comes_back_as_it_was_when_it_was_rejected(is_saved):
+    listed = together(square(10, 50), square(100, 50), square(200, 50))
+    work = Work.open(Slide.from_arrays([pink(SHAPE)], 0.5), None).with_imported(listed)
+    work = work.edited(editing.redrawn(work.scene(), first(work, "glomerulus"), square(10, 40)))
+    work = work.edited(editing.reclassified(work.scene(), work.scene().labelled_as("glomerulus", 2), "cast"))
+    rejection = editing.rejected(work.scene(), work.structures)
+    scene = work.edited(rejection).scene() if is_saved else work.scene([rejection]).flattened()
+    back = work.edited(rejection, editing.restored(scene, scene.resolved(listed)[1])).by_class
+    assert (sides(back["glomerulus"]), sides(back["cast"])) == ([40, 50], [50])
 
 
 def test_a_glomerulus_comes_back_with_its_marks():

@@ -32,7 +32,7 @@ from nephrolens.core.structures import Structures, within
 from nephrolens.core.tiling import Box
 from nephrolens.io.identity import content_of
 from nephrolens.io.settings import to_dict
-from nephrolens.pipeline.corrections import Corrections, Edit
+from nephrolens.pipeline.corrections import REJECTED, Corrections, Edit
 from nephrolens.pipeline.editing import Scene
 from nephrolens.pipeline.inputs import Inputs, release_identity
 from nephrolens.pipeline.masks import difference, overlaps
@@ -133,7 +133,8 @@ class Work:
         return self.history.corrections
 
     def scene(self, edits: Sequence[Edit] = ()) -> Scene:
-        return Scene(self.slide.shape, self.by_class, tuple(edits), "interstitium" not in self.object_classes)
+        is_derived = "interstitium" not in self.object_classes
+        return Scene(self.slide.shape, self.by_class, tuple(edits), is_derived, self.corrections.having(REJECTED))
 
     @property
     def outlines(self) -> Structures:

@@ -34,6 +34,16 @@ def is_found(structures: Structures) -> np.ndarray:
     return np.where(about[FOUND].isna(), about["confidence"].notna(), about[FOUND].eq(True))
 
 
+def is_marked(structures: Structures, attribute: str) -> np.ndarray:
+    """Which objects have 1 for an attribute that may be missing."""
+    return structures.objects.reindex(columns=[attribute])[attribute].eq(1).to_numpy()
+
+
+def is_checked(structures: Structures) -> np.ndarray:
+    """Which objects a person drew, brought or reviewed. The rest are a model's own."""
+    return ~is_found(structures) | is_marked(structures, "reviewed")
+
+
 def split_regions(
     structures: Structures, regions: Structures | None = None, names: Iterable[str] = ()
 ) -> tuple[Structures, Structures | None]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nephrolens.core.classes import COMPARTMENTS, PARENT_CLASS, UNSEARCHED, ZONES
-from nephrolens.core.regions import FOUND, is_found, split_regions
+from nephrolens.core.regions import FOUND, is_found, is_marked, split_regions
 from nephrolens.core.structures import ATTRIBUTES, DRAWN, TAG, Structures
 from nephrolens.core.tiling import Box
 from nephrolens.pipeline.masks import CRUMB, box_of, clipped, overlaps, positions_in, runs_of, shared_pixels
@@ -17,7 +17,8 @@ from nephrolens.pipeline.masks import CRUMB, box_of, clipped, overlaps, position
 SAME_OBJECT = 0.5  # an intersection over union that no two separate objects can both reach with a third
 MOSTLY = 0.5
 VERDICT, KEPT, REJECTED, REPLACED = "verdict", "kept", "rejected", "replaced"
-_STORED = {"class", "label", VERDICT, DRAWN, *ATTRIBUTES} - {"reviewed"}
+WITH_PARENT = "with_parent"  # of a tuft or lumen: it went because its parent changed, and not by a verdict on itself
+_STORED = {"class", "label", VERDICT, WITH_PARENT, DRAWN, *ATTRIBUTES} - {"reviewed"}
 
 
 def _counterparts(these: Structures, those: Structures, or_covered: bool = False) -> np.ndarray:
@@ -112,12 +113,14 @@ class Corrections:
         standing = np.flatnonzero(~self._has(REPLACED))
         present = self.outlines.take(standing)
         of_old, of_new = _overruling(edit.old, present), _overruling(edit.new, present)
+        follows = edit.old.is_class(*(part for part, parent in PARENT_CLASS.items() if parent in edit.old.classes))
+        gone = edit.old.assign(**{WITH_PARENT: np.where(follows, 1.0, np.nan)}) if follows.any() else edit.old
         # Where a verdict is overruled, its outline already keeps out what was found there.
-        gone = edit.old.take(~_among(len(edit.old), of_old[:, 0]) | (edit.is_rejection or not edit.new))
+        gone = gone.take(~_among(len(gone), of_old[:, 0]) | follows | (edit.is_rejection or not edit.new))
         back, parts = _rejected_along(present, of_new[:, 1], edit.new)
         gone = gone.assign(verdict=REJECTED if edit.is_rejection else REPLACED)
         new = _with_former_marks(edit.new, present, of_new).assign(verdict=KEPT)
-        new = Structures.concat([gone, new, parts.assign(verdict=KEPT)])
+        new = Structures.concat([gone, new, _bare(parts).assign(verdict=KEPT)])
         rows = new.objects.filter(regex=f"^({'|'.join(_STORED)})$|^{TAG}|^nucleus_")
         new = Structures(rows, new.runs, new.offsets, new.shape)
         return self._with(new, standing[np.concatenate([of_old[:, 1], of_new[:, 1], back])])
@@ -130,7 +133,7 @@ class Corrections:
         """
         if not self.outlines:
             return found
-        kept, gone = self.having(KEPT), self.having(REJECTED, REPLACED)
+        kept, gone = self.having(KEPT), self.outlines.take(self._has(REJECTED, REPLACED))
         same = _counterparts(kept, found, or_covered=True)
         judged = _among(len(found), np.concatenate([same[:, 1], _counterparts(gone, found)[:, 1]]))
         is_unchanged = (kept.areas[same[:, 0]] == found.areas[same[:, 1]]) & (
@@ -154,7 +157,8 @@ class Corrections:
 
 
 def _bare(outlines: Structures) -> Structures:
-    return replace(outlines, objects=outlines.objects.drop(columns=[VERDICT, FOUND, "place"], errors="ignore"))
+    rows = outlines.objects.drop(columns=[VERDICT, WITH_PARENT, FOUND, "place"], errors="ignore")
+    return replace(outlines, objects=rows)
 
 
 def _with_former_marks(new: Structures, outlines: Structures, pairs: np.ndarray) -> Structures:
@@ -178,13 +182,16 @@ def _rejected_along(outlines: Structures, overruled: np.ndarray, new: Structures
     return places[is_back], Structures.concat(parts)
 
 
+def yielding(rivals: Structures, to: Structures, among: np.ndarray | None = None) -> Structures:
+    """The rivals less some pixels. An object that loses half of itself goes; an expanse of tissue never does."""
+    return rivals.without(to, among, least_share=MOSTLY * ~rivals.is_class("interstitium", *ZONES))
+
+
 def _around(drawn: Structures, rest: Structures) -> Structures:
     """The objects without a verdict, fitted to those that were drawn. What the user brought keeps its shape."""
-    rest = rest.without(drawn.of_class(*ZONES), rest.is_class(*ZONES) & is_found(rest))
-    room = drawn.of_class(*COMPARTMENTS)
-    return rest.without(
-        room, rest.is_class(*COMPARTMENTS) & is_found(rest), least_share=MOSTLY * ~rest.is_class("interstitium")
-    )
+    for group in (ZONES, COMPARTMENTS):
+        rest = yielding(rest, drawn.of_class(*group), rest.is_class(*group) & is_found(rest))
+    return rest
 
 
 def inherited(parts: Structures, parents: Structures, heirs: Structures) -> Structures:
@@ -219,6 +226,13 @@ def _with_parts_following(rest: Structures, kept: Structures, found: Structures,
     return rest
 
 
+def _have_lost_parts(parents: Structures, parts: Structures) -> np.ndarray:
+    """In which parents the last of some removed parts only went along with an earlier parent."""
+    holders, held = parents.holding(parts.inner_points)
+    last = pd.Series(held).groupby(holders).max()
+    return _among(len(parents), last.index[is_marked(parts, WITH_PARENT)[last]].to_numpy())
+
+
 def _completed(
     kept: Structures,
     is_drawn: np.ndarray,
@@ -229,10 +243,11 @@ def _completed(
     """The kept objects, with the calls and parts that the drawn ones lack, unless the user has removed those."""
     objects, parts = kept.objects.reindex(columns=[*dict.fromkeys([*kept.objects, "sclerosed"])]), []
     for child, parent in PARENT_CLASS.items():
-        if not (is_drawn & kept.is_class(parent)).any():
+        has_lost = _have_lost_parts(kept, gone.of_class(child))
+        if not (is_due := (is_drawn | has_lost) & kept.is_class(parent)).any():
             continue
         children = np.concatenate([one.inner_points[one.is_class(child)] for one in (rest, kept)])
-        for k in np.flatnonzero(is_drawn & kept.is_class(parent)):
+        for k in np.flatnonzero(is_due):
             one = kept.take(np.array([k]))
             has_part = (one.locate(children) >= 0).any()
             if has_part and (parent != "glomerulus" or pd.notna(objects.loc[k, "sclerosed"])):
@@ -245,7 +260,7 @@ def _completed(
             ):
                 objects.loc[k, "sclerosed"] = called.objects["sclerosed"].iloc[0]
             own = seen.of_class(child)
-            if not has_part and own and not len(_counterparts(gone, own)):
+            if not has_part and own and (has_lost[k] or not len(_counterparts(gone, own))):
                 parts.append(own.without(own.without(one)).assign(label=0, reviewed=0.0))
     is_called = "sclerosed" in kept.objects or objects["sclerosed"].notna().any()
     return Structures.concat([replace(kept, objects=objects) if is_called else kept, *parts])

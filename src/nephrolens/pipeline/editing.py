@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import cv2
 import numpy as np
 
 from nephrolens.core.classes import COMPARTMENTS, PARENT_CLASS, ZONES
 from nephrolens.core.errors import InputError
-from nephrolens.core.regions import is_found
+from nephrolens.core.regions import is_checked, is_marked
 from nephrolens.core.structures import TAG, Structures
 from nephrolens.core.tiling import Box
 from nephrolens.pipeline import masks
-from nephrolens.pipeline.corrections import MOSTLY, Edit, inherited
+from nephrolens.pipeline.corrections import MOSTLY, Edit, inherited, yielding
 
 INTERSTITIUM = "interstitium"
 WIDEST_GAP = 0.25  # that merging closes, in diameters of the smallest object
@@ -24,13 +24,14 @@ MAX_RASTER_PIXELS = 2**24
 class Scene:
     """The objects as the user sees them: those that are saved, under the `edits` that are still being saved.
 
-    An edit that the saved objects already hold changes nothing.
+    An edit that the saved objects already hold changes nothing. `rejections` are the saved outlines with that verdict.
     """
 
     shape: tuple[int, int]
     by_class: Mapping[str, Structures]
     edits: tuple[Edit, ...] = ()
     derives_interstitium: bool = False
+    rejections: Structures | None = None
     _parts: dict[str, tuple[Structures, np.ndarray, Structures]] = field(default_factory=dict, init=False)
 
     def with_edit(self, edit: Edit) -> Scene:
@@ -39,7 +40,12 @@ class Scene:
     def flattened(self) -> Scene:
         """With its edits taken into the saved objects."""
         names = {*self.by_class, *(name for edit in self.edits for name in edit.classes)}
-        return replace(self, by_class={name: self.all_of(name) for name in names}, edits=())
+        return replace(self, by_class={name: self.all_of(name) for name in names}, edits=(), rejections=self._rejected)
+
+    @cached_property
+    def _rejected(self) -> Structures:
+        saved = self.rejections or Structures.empty(self.shape)
+        return Structures.concat([saved, *(edit.old for edit in self.edits if edit.is_rejection)])
 
     def parts(self, name: str) -> tuple[Structures, np.ndarray, Structures]:
         """The saved objects of a class, their labels with 0 for those that have gone, and the new objects."""
@@ -99,15 +105,22 @@ class Scene:
         near = self.near(box, *{*self.by_class, *(name for edit in self.edits for name in edit.classes)})
         return near.take((near.boxes == box).all(axis=1) & (near.areas == one.areas[0]))
 
+    def last_seen(self, one: Structures) -> Structures:
+        """An object that has gone, with any edits that were made before it was rejected."""
+        near = self._rejected.take(self._rejected.query(one.bounds()))
+        is_edited = masks.overlaps(near, one) > MOSTLY * np.minimum(near.areas, one.areas[0])
+        is_same = (near.boxes == one.boxes).all(axis=1) & (near.areas == one.areas[0])
+        return near.take(np.flatnonzero(is_same | (is_edited & near.is_class(*one.classes)))[-1:]) or one
+
     def resolved(self, objects: Structures) -> tuple[Structures, Structures]:
-        """Many objects as they now are, each once, and those that have gone."""
+        """Many objects as they now are, and those that have gone as they last were, each once."""
         near = self.near(objects.bounds(), *objects.classes)
         places = masks.positions_in(near, objects)
         changed = objects.take(places < 0)
         others = list(map(self.present, _each(changed)))
         now = Structures.concat([near.take(places[places >= 0]), *others])
         gone = changed.take(np.array([not one for one in others], bool))
-        return now.take(~now.objects.duplicated(["class", "label"]).to_numpy()), gone
+        return _distinct(now), _distinct(Structures.concat(list(map(self.last_seen, _each(gone))) or [gone]))
 
     def labelled(self, objects: Structures) -> Structures:
         """With a label that no other of its class has, for each object that has none."""
@@ -137,23 +150,36 @@ def _each(objects: Structures) -> list[Structures]:
     return [objects.take(np.array([k])) for k in range(len(objects))]
 
 
+def _distinct(objects: Structures) -> Structures:
+    return objects.take(masks.positions_in(objects, objects) == np.arange(len(objects)))
+
+
 def _besides(objects: Structures, others: Structures) -> Structures:
     return objects.take(masks.positions_in(others, objects) < 0)
-
-
-def _is_reviewed(objects: Structures) -> np.ndarray:
-    return objects.objects.reindex(columns=["reviewed"])["reviewed"].eq(1).to_numpy()
 
 
 def _is_settled(scene: Scene, objects: Structures) -> np.ndarray:
     """What a method found, and nobody has checked, is fitted to the corrections later. The rest must be edited."""
     parts = scene.near(objects.bounds(), *PARENT_CLASS)
-    has_checked_part = np.isin(np.arange(len(objects)), objects.locate(parts.inner_points[_is_reviewed(parts)]))
-    return ~is_found(objects) | _is_reviewed(objects) | has_checked_part
+    holders = objects.locate(parts.inner_points[is_marked(parts, "reviewed")])
+    return is_checked(objects) | np.isin(np.arange(len(objects)), holders)
 
 
-def _yielding(rivals: Structures, to: Structures) -> Structures:
-    return rivals.without(to, least_share=MOSTLY * ~rivals.is_class(INTERSTITIUM, *ZONES))
+def _holder(scene: Scene, one: Structures) -> Structures:
+    """The glomerulus that has most of a tuft, or the artery that has most of a lumen, if any."""
+    parents = scene.touching(one, *filter(None, map(PARENT_CLASS.get, one.classes)))
+    return parents.take(np.argsort(-masks.overlaps(parents, one), kind="stable")[:1])
+
+
+def _held(scene: Scene, objects: Structures) -> Structures:
+    """A tuft or lumen ends where its parent does. None is drawn beside them all, as it would count as a whole one."""
+    is_part, held = objects.is_class(*PARENT_CLASS), []
+    for one in _each(objects.take(is_part)):
+        holder, parent = _holder(scene, one), PARENT_CLASS[name := one.classes[0]]
+        if not (holder or scene.touching(one, name) or one.labels[0]) and scene.all_of(parent):
+            raise InputError(f"A {name} lies in its {parent}, and none is outlined there: outline the {parent} first.")
+        held.append(masks.clipped(one, holder) if holder else one)
+    return Structures.concat([objects.take(~is_part), *held]) if held else objects
 
 
 def _with_room(scene: Scene, old: Structures, new: Structures) -> tuple[Structures, Structures]:
@@ -166,7 +192,7 @@ def _with_room(scene: Scene, old: Structures, new: Structures) -> tuple[Structur
         rivals = _besides(scene.touching(gained, *(one for one in group if not scene.is_derived(one))), old)
         rivals = rivals.take(_is_settled(scene, rivals) | (group != COMPARTMENTS))
         if rivals:
-            old, new = Structures.concat([old, rivals]), Structures.concat([new, _reshaped(_yielding(rivals, gained))])
+            old, new = Structures.concat([old, rivals]), Structures.concat([new, _reshaped(yielding(rivals, gained))])
     return old, new
 
 
@@ -179,7 +205,7 @@ def _with_parts(scene: Scene, old: Structures, new: Structures) -> tuple[Structu
         parts = scene.near(parents.bounds(), child)
         parts = parts.take(parents.locate(parts.inner_points) >= 0)
         if not heirs or len(heirs) == len(parents) == 1:  # then those without a verdict follow by themselves
-            parts = parts.take(_is_reviewed(parts))
+            parts = parts.take(is_marked(parts, "reviewed"))
         if parts:
             each = [masks.united(inherited(_reshaped(parts), parents, heir)) for heir in _each(heirs)]
             shares = Structures.concat([Structures.empty(scene.shape), *each])
@@ -190,7 +216,7 @@ def _with_parts(scene: Scene, old: Structures, new: Structures) -> tuple[Structu
 
 def replaced(scene: Scene, old: Structures, new: Structures) -> Edit:
     """`new` objects in place of `old` ones, with their neighbours and parts fitted to them."""
-    old, new = _with_parts(scene, *_with_room(scene, old, _reshaped(new)))
+    old, new = _with_parts(scene, *_with_room(scene, old, _held(scene, _reshaped(new))))
     return Edit(old, scene.labelled(new).assign(reviewed=1.0))
 
 
@@ -199,8 +225,9 @@ def added(scene: Scene, drawn: Structures) -> Edit:
     if not drawn:
         raise InputError("The drawing encloses nothing: draw a closed shape on the image.")
     near = scene.near(drawn.bounds(), *(name for name in drawn.classes if not scene.is_derived(name)))
-    apart = reduce(lambda earlier, one: Structures.concat([_yielding(earlier, one), one]), _each(drawn))
-    return replaced(scene, near.take(masks.overlaps(near, apart) > MOSTLY * near.areas), apart.assign(label=0))
+    drawn = _held(scene, drawn.assign(label=0))
+    apart = reduce(lambda earlier, one: Structures.concat([yielding(earlier, one), one]), _each(drawn))
+    return replaced(scene, near.take(masks.overlaps(near, apart) > MOSTLY * near.areas), apart)
 
 
 def outlined(scene: Scene, found: Structures, click: np.ndarray | None) -> Edit:
@@ -209,7 +236,8 @@ def outlined(scene: Scene, found: Structures, click: np.ndarray | None) -> Edit:
     is_meant = masks.overlaps(near, found) > MOSTLY * near.areas
     if click is not None:
         is_meant = np.arange(len(near)) == near.locate(click[None])[0]
-    if name in PARENT_CLASS and (holder := scene.at(found.inner_points[0], PARENT_CLASS[name])):
+    if holder := _holder(scene, found):
+        near = scene.near(holder.bounds(), name)
         found, is_meant = masks.clipped(found, holder), holder.locate(near.inner_points) >= 0
     if not (found := found.without(near.take(~is_meant), least_share=masks.CRUMB)):
         raise InputError("All that shows there is already outlined: use Brush, Cut or Merge.")
@@ -235,8 +263,7 @@ def painted(scene: Scene, stroke: Structures, label: int) -> Edit | None:
     if scene.is_derived(name):
         return replaced(scene, Structures.empty(scene.shape), stroke)
     touched = scene.touching(stroke, name)
-    if parents := name in PARENT_CLASS and scene.touching(stroke, PARENT_CLASS[name]):
-        holder = parents.take(np.array([masks.overlaps(parents, stroke).argmax()]))
+    if holder := _holder(scene, stroke):
         stroke, own = masks.clipped(stroke, holder), scene.near(holder.bounds(), name)
         own = own.take(holder.locate(own.inner_points) >= 0)  # a parent has one tuft, in however many pieces
     else:
@@ -274,6 +301,8 @@ def merged(scene: Scene, line: Structures) -> Edit:
     """The objects of the line's class that it touches become one, with any narrow gap between them."""
     if len(touched := scene.touching(line, *_shaped(scene, line))) < 2:
         raise InputError("The line touches fewer than two objects of the chosen class: draw it from one into another.")
+    if len({label for one in _each(touched) for label in _holder(scene, one).labels}) > 1:
+        raise InputError(f"Each lies in its own {PARENT_CLASS[line.classes[0]]}: merge those, and these follow.")
     touched = touched.take(np.argsort(-touched.areas, kind="stable"))
     return replaced(scene, touched, masks.united(Structures.concat([touched, _gaps_between(touched)])))
 

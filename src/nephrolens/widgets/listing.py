@@ -87,7 +87,8 @@ class Listing:
         """Note how an object stands now, and return the job that draws it."""
         one, is_offer = self.present(place), self.are_offers and place not in self.dismissed
         color = OUTLINE if one else OFFERED if is_offer else REMOVED
-        return partial(_outlined, self.shelf(place).slide, one or self.listed(place), color, size, margin)
+        shelf = self.shelf(place)
+        return partial(_outlined, shelf.slide, one or shelf.scene.last_seen(self.listed(place)), color, size, margin)
 
     def caption(self, place: int) -> str:
         if not (one := self.present(place)):
