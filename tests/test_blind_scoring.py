@@ -79,8 +79,11 @@ def test_pictures_count_only_in_the_regions_as_they_now_are(tmp_path):
             Ratings.of(study, kind).answer("one", item["id"], Answer(grade))
     work_on(study.path, "a").with_regions(region("Ignore*", 0, 100))
     assert study.summary().filter(like="_score").iloc[0].tolist() == [2, 3, 2, 3]
-    study = replace(study, settings=study.settings.changed(region="Pole"))
-    assert study.summary().filter(like="_score").iloc[0].tolist() == [1, 2, 1, 2]
+    in_pole = replace(study, settings=study.settings.changed(region="Pole"))
+    assert in_pole.summary().filter(like="_score").iloc[0].tolist() == [1, 2, 1, 2]
+    work = work_on(study.path, "a")
+    work = work.edited(editing.painted(work.scene(), region("cortex", 320, 480), 0))
+    assert list(blind.with_present_regions(Ratings.of(study, FIELDS), lambda _: work, study).items()) == ["320"]
 
 
 def test_time_left_is_of_the_whole_study_once_a_slide_is_done():

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import cv2
 import numpy as np
@@ -11,7 +11,8 @@ from filelock import FileLock
 
 from nephrolens._utils.progress import notify, report, silently
 from nephrolens.cohort.ratings import GLOMERULI, SAMPLES, Item, Ratings, are_filled, by_picture
-from nephrolens.cohort.running import LOCK
+from nephrolens.cohort.running import LOCK, corrected_since_run
+from nephrolens.cohort.study import Study
 from nephrolens.cohort.work import Work
 from nephrolens.core.classes import CORTEX, MEDULLA
 from nephrolens.core.errors import InputError
@@ -64,6 +65,16 @@ def _fields(work: Work, count: int, rng: np.random.Generator) -> Picked:
     shares = inside.reshape(counts[0], SAMPLES, counts[1], SAMPLES).mean(axis=(1, 3))
     corners = (rng.permutation(np.argwhere(are_filled(shares)))[:count] * SAMPLES + coarse[:2]) * step
     return [(Box(*own.tolist(), *(own + side).tolist()), own + side / 2) for own in corners]
+
+
+def with_present_regions(ratings: Ratings, work_on: Callable[[str], Work], study: Study | None) -> Ratings:
+    """A slide's folder has the regions that it was last measured with, which may have been corrected since."""
+    slides = dict(ratings.slides)
+    for name in corrected_since_run(study) & slides.keys() if study else slides:
+        with silently():
+            work = work_on(name)
+        slides[name] = replace(slides[name], regions=work.regions or Structures.empty(work.slide.shape))
+    return replace(ratings, slides=slides)
 
 
 def draw_lots(ratings: Ratings, work_on: Callable[[str], Work], per_slide: int) -> None:

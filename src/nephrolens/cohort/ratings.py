@@ -96,7 +96,7 @@ class Scored:
 
     def _counts_at(self, points: np.ndarray, in_cortex: bool) -> np.ndarray:
         counts = np.ones(len(points), bool)
-        if regions := self.regions or self.folder.regions():
+        if regions := self.folder.regions() if self.regions is None else self.regions:
             wanted = [canonical(name).lower() for name in (self.section, self.region, in_cortex and CORTEX) if name]
             for name in (name for name in regions.classes if name.lower() in wanted):
                 counts &= regions.of_class(name).locate(points) >= 0

@@ -90,10 +90,10 @@ def run_study(study: Study, scheduler: str | None = None, adjust: Callable[[Stud
 
 def refreshed(study: Study) -> Study:
     """The study, after measuring again the slides that the user has corrected. Their outlines stay as they saw them."""
-    if not _corrected(study):
+    if not corrected_since_run(study):
         return study
     with holding(study.path):
-        if not (corrected := _corrected(earlier := Study.open(study.path))):
+        if not (corrected := corrected_since_run(earlier := Study.open(study.path))):
             return earlier
         earlier.save()
         due = {
@@ -120,7 +120,7 @@ def check_slides(study: Study) -> None:
         raise SlidesFailed(problems, len(study.entries), "any others are done")
 
 
-def _corrected(study: Study) -> set[str]:
+def corrected_since_run(study: Study) -> set[str]:
     return {
         entry.name
         for entry in study.entries

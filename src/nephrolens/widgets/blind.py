@@ -135,10 +135,10 @@ class BlindScoring(Panel):
                 lambda name: Work.of_entry(study, study.entry(name)),
                 lambda name: study.slide(study.entry(name)),
             )
-        work = self.session.work
+        state, work = self.session.require_current(), self.session.work
         folder = work.folder or SlideFolder(application_data() / SLIDES / digest(work.slide.sample().tolist()))
-        slides = {work.slide.name: Scored(folder, regions=work.regions)}
-        return Ratings(folder.path, kind, slides), lambda _: work, lambda _: work.slide
+        ratings = Ratings(folder.path, kind, {work.slide.name: Scored(folder)})
+        return ratings, lambda _: state.latest or work, lambda _: work.slide
 
     def start(self) -> None:
         self.stop()
@@ -148,19 +148,20 @@ class BlindScoring(Panel):
         if not session.study and not session.work.structures and session.own_outlines():
             session.own_layers.use_all(self.start)
             return
-        ratings, work_on, slide_of = self._sources()
-        ratings.answers(rater)
+        (stored, work_on, slide_of), study = self._sources(), session.study
+        stored.answers(rater)
         if len(own_tags := [name.lower() for name in as_names(self.own_tags.text())]) > len(OWN_TAG_KEYS):
             raise InputError(f"There are keys for {len(OWN_TAG_KEYS)} “Own tags”: take some out.")
 
-        def job() -> tuple[dict[str, Any], list[tuple[str, Item]]]:
+        def job() -> tuple[Ratings, dict[str, Any], list[tuple[str, Item]]]:
+            ratings = blind.with_present_regions(stored, work_on, study)
             blind.draw_lots(ratings, work_on, per_slide)
             if own_tags and own_tags != ratings.plan()["tags"]:
                 ratings.save_plan(tags=own_tags)
-            return ratings.plan(), list(ratings.items().values())
+            return ratings, ratings.plan(), list(ratings.items().values())
 
-        def done(result: tuple[dict[str, Any], list[tuple[str, Item]]]) -> None:
-            plan, self._items = result
+        def done(result: tuple[Ratings, dict[str, Any], list[tuple[str, Item]]]) -> None:
+            ratings, plan, self._items = result
             self._ratings, self._rater, self._answers = ratings, rater, ratings.answers(rater)
             self._mpp, opened, items = plan["mpp"], lru_cache(8)(slide_of), self._items
 
@@ -341,10 +342,11 @@ class BlindScoring(Panel):
     def show_results(self) -> None:
         self.stop()
         self._open_study()
-        ratings, study = self._sources()[0], self.session.study
-        animals = {name: animal_of(study.entry(name)) if study else ("", name) for name in ratings.slides}
+        (stored, work_on, _), study = self._sources(), self.session.study
+        animals = {name: animal_of(study.entry(name)) if study else ("", name) for name in stored.slides}
 
         def job() -> tuple[pd.DataFrame, pd.DataFrame, int]:
+            ratings = blind.with_present_regions(stored, work_on, study)
             if (scores := ratings.table()).empty:
                 raise InputError("Nothing has been scored yet: type your name, and press Start.")
             results = (
@@ -360,12 +362,12 @@ class BlindScoring(Panel):
         def done(result: tuple[pd.DataFrame, pd.DataFrame, int]) -> None:
             self.animals.display(result[0])
             self.agreement.display(result[1] if len(result[1]) else None)
-            self.say(f"Saved animals.csv, agreement.csv and scores.csv in {ratings.folder}.")
+            self.say(f"Saved animals.csv, agreement.csv and scores.csv in {stored.folder}.")
             if study:
-                self.say(f"The index is now a read-out of the report, and Score can fit {ratings.kind.stem}_grade.")
+                self.say(f"The index is now a read-out of the report, and Score can fit {stored.kind.stem}_grade.")
             for pair in result[1].query("of == 'grade'").dropna().itertuples():
                 self.say(f"{pair.raters}: weighted kappa {pair.weighted_kappa:.2f}, ICC {pair.icc:.2f} (n={pair.n}).")
             if result[2]:
                 self.say(f"{result[2]:,} pictures have no score yet, so these figures may still change.")
 
-        self.runner.start(job, done)
+        self.session.runner.start(job, done)  # after any corrections that are being saved
