@@ -16,6 +16,7 @@ from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box
 from nephrolens.pipeline import editing, masks
+from nephrolens.segmentation.gabor import Finder
 from nephrolens.segmentation.learned.model import shipped_path
 from nephrolens.segmentation.prompted import outline_at, outline_in
 from nephrolens.settings import Finding
@@ -92,6 +93,7 @@ def test_any_edits_leave_no_pixel_counted_twice_a_true_table_and_a_way_back(foun
             pictures.append(picture(work := work.edited(edit).refreshed()))
             solid = work.structures.of_class("glomerulus", "tubule", "vein", "artery")
             assert solid.areas.sum() == solid.cover(Box.of(SHAPE)).sum()
+            assert not work.structures.of_class("tuft").without(solid.of_class("glomerulus"))
     fresh = opened(tmp_path).measure(settings, None).measured.table
     pd.testing.assert_frame_equal(work.measured.table, fresh, check_dtype=False)
     assert "interstitium" in work.by_class and "interstitium" not in work.structures.classes
@@ -146,9 +148,16 @@ def test_a_glomerulus_that_the_network_doubts_is_round_and_glass_has_none():
         outline_in(slide, Finding(), "glomerulus", Box(400, 380, 500, 520)),
     ):
         assert 0.55 < found.areas[0] / found.bounds().area < 0.92 and max(found.bounds().shape) < 340
-    glass = Slide.from_arrays([np.full((900, 900, 3), 240, np.uint8)], 1.0)
-    with pytest.raises(InputError, match="No edge"):
-        outline_at(glass, Finding(), "glomerulus", np.array([450, 450]))
+    image = np.full((900, 900, 3), 240, np.uint8)
+    image[:, :200] = pink((900, 200))
+    glass = Slide.from_arrays([image], 2.0)
+    for gabor in (None, Finder(glass, "mouse")):
+        for point, words in (((450, 300), "No edge"), ((-900, 100), "beside the image")):
+            with pytest.raises(InputError, match=words):
+                outline_at(glass, Finding(), "glomerulus", np.array(point), gabor)
+    for drag in (Box(0, 0, 900, 900), Box(100, 50, 101, 150)):
+        with pytest.raises(InputError, match="fits no glomerulus"):
+            outline_in(glass, Finding(), "glomerulus", drag)
     with pytest.raises(InputError, match="No glomerulus"):
         outline_in(glass, Finding(), "glomerulus", Box(400, 380, 500, 520))
 

@@ -180,6 +180,10 @@ def test_previews_clicks_and_the_gabor_steps(viewer, dock, opened, tissue):
     dock.wait()
     assert viewer.layers["glomerulus"].get_value(centre) == 1
     assert "tubule" not in panel.session.work.by_class
+    panel.scope.setCurrentText("Visible region")
+    panel.session.canvas.visible_box = lambda: Box(0, 0, 8, 8)
+    said = dock.press(panel, "Segment")
+    assert "“Visible region” only: Found nothing. In all, the slide now has 1 glomerulus" in said
     panel.hide()
     panel.session.click(centre)
     assert not panel.is_busy

@@ -237,7 +237,6 @@ def outlined(scene: Scene, found: Structures, click: np.ndarray | None) -> Edit:
     if click is not None:
         is_meant = np.arange(len(near)) == near.locate(click[None])[0]
     if holder := _holder(scene, found):
-        near = scene.near(holder.bounds(), name)
         found, is_meant = masks.clipped(found, holder), holder.locate(near.inner_points) >= 0
     if not (found := found.without(near.take(~is_meant), least_share=masks.CRUMB)):
         raise InputError("All that shows there is already outlined: use Brush, Cut or Merge.")

@@ -17,12 +17,13 @@ from nephrolens.core.errors import InputError
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box
+from nephrolens.segmentation.gabor import Finder
 from nephrolens.segmentation.gabor_boundary import best_loop
 from nephrolens.segmentation.learned.description import CORE
 from nephrolens.segmentation.learned.inference import label_outputs
 from nephrolens.segmentation.learned.model import Model, load_model, shipped
 from nephrolens.segmentation.splitting import fill_holes
-from nephrolens.segmentation.view import LOOKS, View
+from nephrolens.segmentation.view import BLANK, LOOKS, View
 from nephrolens.settings import Finding
 
 WINDOW, NUCLEUS_WINDOW = 192, 64  # pixels
@@ -35,6 +36,8 @@ STRETCH = 0.8  # how far the outline of a doubted object is drawn out to the use
 LEAST_FIT = 0.5  # an outline whose own box has less of the user's is not what they meant
 MOST_FILL = 0.91  # of its box; a round object that fills more has taken the box for its edge
 ROUND = "glomerulus", "tuft"
+# A drag that was meant to pan must not become an object, nor have a whole slide read.
+BOX_SIDES_UM = dict.fromkeys(ROUND, (8, 1000)) | {"tubule": (2, 3000), "nucleus": (0, 100)}
 RAYS, RING_RADII_UM, USUAL_RADIUS_UM = 48, (10, 160), 60
 RING_STEP, RING_BEND, RING_PRIOR = 0.05, 0.03, 0.3
 COLOR_MPP, COLOR_WINDOW, COLOR_TOLERANCE = 1.0, 384, 14
@@ -204,13 +207,24 @@ def _check(slide: Slide, name: str) -> None:
         raise InputError(f"The {name} has no outline to follow: use Brush or Draw.")
 
 
-def outline_at(slide: Slide, finding: Finding, name: str, point: np.ndarray) -> Structures:
-    """The object of a class at a (row, column) point."""
+def _is_glass(slide: Slide, found: Structures) -> bool:
+    """A round outline is found around any point, even where there is nothing."""
+    view = View.around(slide, max(found.bounds().shape) * slide.mpp / GLOMERULUS_PIXELS, found.bounds())
+    inside = view.pixels[found.transformed(1 / view.step, 0, view.working.shape).cover(view.box)]
+    return not len(inside) or bool(inside.std(axis=0).max() < BLANK)
+
+
+def outline_at(slide: Slide, finding: Finding, name: str, point: np.ndarray, gabor: Finder | None = None) -> Structures:
+    """The object of a class at a (row, column) point, or the glomerulus that the Gabor method sees there."""
     _check(slide, name)
     if not ((point >= -0.5) & (point < np.subtract(slide.shape, 0.5))).all():
         raise InputError("That is beside the image: click inside the object.")
-    model = model_for(name, finding)
-    if not (found := _by_network_at(slide, model, name, point) if model else _by_color_at(slide, name, point)):
+    if gabor:
+        found = gabor.outline_at(point[None])
+    else:
+        model = model_for(name, finding)
+        found = _by_network_at(slide, model, name, point) if model else _by_color_at(slide, name, point)
+    if not found.areas.any() or (name in ROUND and _is_glass(slide, found)):
         raise InputError(f"No edge of a {name} shows around that point: drag a box around it, or use Draw.")
     return found
 
@@ -218,10 +232,17 @@ def outline_at(slide: Slide, finding: Finding, name: str, point: np.ndarray) -> 
 def outline_in(slide: Slide, finding: Finding, name: str, box: Box) -> Structures:
     """The object of a class that a box was drawn around."""
     _check(slide, name)
-    if (box := box.clipped(Box.of(slide.shape))).area:
+    box, (least, most) = box.clipped(Box.of(slide.shape)), BOX_SIDES_UM.get(name, (0, np.inf))
+    if box.area and not least <= min(box.shape) * slide.mpp <= max(box.shape) * slide.mpp <= most:
+        down, across = np.multiply(box.shape, slide.mpp)
+        raise InputError(
+            f"A box of {across:,.0f} x {down:,.0f} µm fits no {name}: draw it closely around one, or check the pixel "
+            "size. Hold Space to pan."
+        )
+    if box.area:
         model = model_for(name, finding)
         found = _by_network_in(slide, model, name, box) if model else _by_color_in(slide, name, box)
-        if _fits(found, box, LEAST_FIT / 2):
+        if _fits(found, box, LEAST_FIT / 2) and not (name in ROUND and _is_glass(slide, found)):
             return found
     raise InputError(f"No {name} shows in that box: draw the box closely around it, or use Draw.")
 

@@ -12,12 +12,13 @@ from nephrolens.cohort.work import Work
 from nephrolens.core.classes import ZONES
 from nephrolens.core.regions import is_found
 from nephrolens.core.slide import Slide
-from nephrolens.core.structures import Structures
+from nephrolens.core.structures import Structures, within
 from nephrolens.core.tiling import Box
 from nephrolens.io import outlines
 from nephrolens.pipeline import editing
 from nephrolens.pipeline.nuclei import find_nuclei, nuclei_table, read_nuclei
 from nephrolens.pipeline.summary import counts_in_words, in_words, summarise
+from nephrolens.segmentation import prompted
 from nephrolens.segmentation.gabor import WORKING_CROP
 from nephrolens.segmentation.methods import gabor
 from nephrolens.segmentation.nuclei import is_method
@@ -109,6 +110,7 @@ class Segment(_Finding):
 
     def segment(self) -> None:
         settings, area_of = self.session.settings, self.area_reader()
+        where = f"“{self.scope.currentText()}” only" if self.scope is not None else ""
         self.live.setChecked(False)
 
         def step(work: Work) -> Work:
@@ -120,7 +122,9 @@ class Segment(_Finding):
                     "More settings > Forget outlines and nuclei."
                 )
             summary = summarise(work.slide, work.structures, work.regions, [area] if area else [])
-            notify(in_words(work.structures, summary))
+            here = work.structures.take(within(work.structures, area))
+            said, total = in_words(here, summary), counts_in_words(work.structures)
+            notify(said if area is None else f"{where}: {said} In all, the slide now has {total}.")
             return work
 
         self.session.require_current().has_new_outlines = True
@@ -158,8 +162,8 @@ class Segment(_Finding):
         def verdict(work: Work) -> Work:
             finder = gabor.finder_for(work.slide, replace(finding, species=finding.species or state.guessed_species))
             state.guessed_species = state.guessed_species if finding.species else finder.species
-            work.check_in_section(drawn := finder.outline_at(point[None]))
-            return work.edited(editing.added(work.scene(), drawn))
+            work.check_in_section(drawn := prompted.outline_at(work.slide, finding, "glomerulus", point, finder))
+            return work.edited(editing.outlined(work.scene(), drawn.assign(label=0), point))
 
         self.session.correct(verdict)
 
