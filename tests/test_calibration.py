@@ -62,7 +62,7 @@ def test_the_white_and_the_dyes_are_the_slides_own(field):
 @pytest.mark.parametrize("stain", ["pas", "sirius-red"])
 def test_pink_glass_is_no_tissue(field, stain):
     image = field.image if stain == "pas" else restain(field, stain, 0.3).image
-    image = np.hstack([image, np.full_like(image, GLASS)])
+    image = np.hstack([image, np.full_like(image, GLASS if stain == "pas" else (243, 241, 242))])
     before, after = (
         nephrolens.quantify(one, mpp=0.5, stain=stain).iloc[0] for one in (image, relit(image, (1, 0.89, 1)))
     )

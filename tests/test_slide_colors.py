@@ -11,6 +11,7 @@ from scanner_files import APERIO, retagged, write_czi
 
 from nephrolens import InputError
 from nephrolens.core.tiling import Box
+from nephrolens.datasets.synthetic import GLASS
 from nephrolens.io.slides import open_slide
 
 
@@ -111,18 +112,21 @@ def test_black_at_the_rim_of_a_stitched_image_is_glass(rgb, place):
     assert pixels(image)[place].min() == 255
 
 
-@pytest.mark.parametrize("shade", [60, 128, 190])
-def test_grey_padding_is_glass(tmp_path, rgb, shade):
+@pytest.mark.parametrize("color", [60, 128, 190, 222, 246, 252, (255, 225, 240), (120, 160, 255)])
+def test_flat_padding_is_white(tmp_path, rgb, color):
     margins = (0, 100), (0, 100), (0, 0)
-    Image.fromarray(padded := np.pad(rgb, margins, constant_values=shade)).save(tmp_path / "a.jpg", quality=90)
+    padded = np.full((356, 356, 3), color, np.uint8)
+    padded[:256, :256] = rgb
+    Image.fromarray(padded).save(tmp_path / "a.jpg", quality=90)
     assert error(padded, np.pad(rgb, margins, constant_values=255)) < 0.1
     assert (pixels(tmp_path / "a.jpg")[256:] == 255).mean() > 0.99
 
 
-def test_dim_glass_is_no_padding(rgb):
-    glass = np.pad(rgb, ((200, 200), (200, 200), (0, 0)), constant_values=int(rgb.max()))
+def test_flat_or_dim_glass_is_no_padding(rgb):
+    glass = np.full((656, 656, 3), GLASS, np.uint8)
+    glass[200:456, 200:456] = rgb
     shadow = np.linspace(0.7, 1, len(glass))[:, None, None]
-    for image in (glass // 2, np.uint8(glass * shadow)):
+    for image in (glass, glass // 2, np.uint8(glass * shadow)):
         assert error(image, image) == 0
 
 

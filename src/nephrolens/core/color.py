@@ -17,9 +17,14 @@ SURVEY_PIXELS = 2**20
 DENSE_PATCHES = 1024
 LEAST_SHADES = 32  # of a grey picture; glass and fill have fewer
 SAME, SMEARED = 2, 48  # how far from its own shade a fill is, and the edge of a black one after compression
-DARKER_THAN_GLASS, SPIKE = 0.9, 0.75  # a grey fill's brightness, and its share of the greys that are like it
-FILL_SIDE = 49  # pixels; no stain is one pure grey or black across a square of this size
+SPIKE = 0.75  # the share of a fill that has exactly its colour
+STILL_GLASS, DIMMEST_GLASS = 0.96, 0.5  # of the brightest that was scanned; and of a fill
+EVEN, ALIKE = 4, 0.02  # the range of brightness near a spot of glass; and the share of those that a fill may be like
+FILL_SIDE = 49  # pixels; no stain is one pure colour across a square of this size
 RINGING = 8  # pixels, by which JPEG smears the edge of the fill
+BLACK = 0, 0, 0
+
+type Color = tuple[int, ...]
 
 
 def as_rgb(levels: Sequence[Raster], name: str, bits: int | None = None) -> Sequence[Raster]:
@@ -43,8 +48,8 @@ def as_rgb(levels: Sequence[Raster], name: str, bits: int | None = None) -> Sequ
         has_alpha = sample.shape[1] > 3 and bool((sample[:, 3] >= 0.98 * white).any())
         levels = [_lazily_as_bytes(level, white, has_alpha) for level in levels]
         patches, rim = ([_as_bytes(patch, white, has_alpha) for patch in some] for some in (patches, rim))
-    shade = _grey_fill(patches, rim)
-    fills = [_fill(patch, shade) for patch in patches]
+    color = _fill_color(patches, rim)
+    fills = [_fill(patch, color) for patch in patches]
     scanned = lazy.pixels_of(patches)[~lazy.pixels_of(fills)]
     # Brightfield light passes through glass and tissue in all three colours. Fluorescence is mostly black.
     if np.count_nonzero(np.minimum.reduce(list(scanned.T)) > 30) <= 0.05 * len(scanned):
@@ -52,8 +57,8 @@ def as_rgb(levels: Sequence[Raster], name: str, bits: int | None = None) -> Sequ
             f"{name} is nearly all dark, like a fluorescence image: "
             "use a brightfield image, or one channel of this one as a single-channel image."
         )
-    has_fill = any(fill.any() for fill in fills) or any(_fill(patch, shade).any() for patch in rim)
-    return [_with_glass_for_fill(level, shade) for level in levels] if has_fill else levels
+    has_fill = any(fill.any() for fill in fills) or any(_fill(patch, color).any() for patch in rim)
+    return [_with_glass_for_fill(level, color) for level in levels] if has_fill else levels
 
 
 def _is_neutral(rgb: np.ndarray) -> np.ndarray:
@@ -106,37 +111,56 @@ def _lazily_as_bytes(image: Raster, white: float, has_alpha: bool) -> Raster:
     return LazyImage((*image.shape[:2], 3), np.uint8, lambda box: _as_bytes(lazy.read(image, box), white, has_alpha))
 
 
-def _grey_fill(patches: Sequence[np.ndarray], rim: Sequence[np.ndarray]) -> int:
-    """The shade of what pads an image, or else black. Unlike glass in dim corners, it is one shade and no ramp."""
-    outer = lazy.pixels_of(rim)
-    shade = int(np.bincount(outer[_is_neutral(outer), 1], minlength=1).argmax())
-    if shade <= SAME or not any(_fill(patch, shade).any() for patch in rim):
-        return 0
-    pixels = lazy.pixels_of([*patches, *rim])
-    greys, darkest = pixels[_is_neutral(pixels), 1].astype(int), np.minimum.reduce(list(pixels.T))
-    lit = darkest[(darkest != shade) & (darkest < 255 - SAME)]
-    is_spike = np.sum(greys == shade) > SPIKE * np.sum(abs(greys - shade) <= RINGING)
-    return shade if is_spike and len(lit) and shade < DARKER_THAN_GLASS * np.percentile(lit, 99) else 0
+def _fill_color(patches: Sequence[np.ndarray], rim: Sequence[np.ndarray]) -> Color:
+    """That of what pads an image, or else black. Unlike glass in dim corners, it is one colour and no ramp."""
+    outer_sides = [*(one[0] for one in rim[:3]), *(one[-1] for one in rim[5:]), rim[3][:, 0], rim[4][:, -1]]
+    outer_sides += [*(rim[k][:, 0] for k in (0, 5)), *(rim[k][:, -1] for k in (2, 7))]
+    for color in dict.fromkeys(tuple(side[0].tolist()) for side in outer_sides if (side == side[0]).all()):
+        if max(color) > SAME and min(color) < 255 - SAME:
+            filled = np.concatenate([patch[_fill(patch, color)][::7] for patch in rim])
+            if np.sum((filled == color).all(axis=1)) > SPIKE * len(filled) and _is_padding(color, [*patches, *rim]):
+                return color
+    return BLACK
 
 
-def _fill(rgb: np.ndarray, shade: int) -> np.ndarray:
-    """The black or grey that converters put where nothing was scanned."""
+def _is_padding(color: Color, patches: Sequence[np.ndarray]) -> bool:
+    """Compression flattens glass too, but leaves some of its colour uneven: around dust, and near and in the tissue."""
+    if len(np.unique(lazy.pixels_of(patches)[:, 1])) <= LEAST_SHADES:  # a drawing, and no scan
+        return False
+    import cv2
+
+    others, near = [], np.ones((5, 5), np.uint8)
+    for patch in patches:
+        smooth = cv2.blur(patch, near.shape)
+        ranges = cv2.morphologyEx(cv2.extractChannel(smooth, 1), cv2.MORPH_GRADIENT, near)
+        is_other = (cv2.dilate(_fill(patch, color).view(np.uint8), near, iterations=2) == 0) & (ranges > 0)
+        others.append(np.dstack([smooth[::3, ::3], ranges[::3, ::3]])[is_other[::3, ::3]])
+    pixels, ranges = np.hsplit(np.concatenate(others).astype(int), [3])
+    lit = np.minimum.reduce(list(pixels.T))
+    is_even = (lit < 255 - SAME) & (ranges[:, 0] <= EVEN)
+    glass = pixels[is_even & (lit > STILL_GLASS * np.percentile(np.append(lit[is_even], 0), 99))]
+    is_lit = np.sum(lit > DIMMEST_GLASS * max(color)) > 0.01 * len(lit)
+    return bool(is_lit and np.sum((abs(glass - color) <= SAME).all(axis=1)) <= ALIKE * len(glass))
+
+
+def _fill(rgb: np.ndarray, color: Color) -> np.ndarray:
+    """The black or other colour that scanners and converters put where nothing was scanned."""
     sparse = rgb[::4, ::4, 1]
-    if np.count_nonzero((sparse >= shade - SAME) & (sparse <= shade + SAME)) < (FILL_SIDE // 8) ** 2:
+    if np.count_nonzero((sparse >= color[1] - SAME) & (sparse <= color[1] + SAME)) < (FILL_SIDE // 8) ** 2:
         return np.zeros(rgb.shape[:2], bool)
     import cv2
 
-    rgb, smeared = np.ascontiguousarray(rgb), round(SMEARED * (1 - shade / 255))
-    same, near = (cv2.inRange(rgb, (shade - off,) * 3, (shade + off,) * 3) for off in (SAME, smeared))
+    rgb, smeared = np.ascontiguousarray(rgb), max(round(SMEARED * (1 - min(color) / 255)), SAME)
+    same, near = (cv2.inRange(rgb, np.subtract(color, off), np.add(color, off)) for off in (SAME, smeared))
     cores = cv2.erode(same, np.ones((FILL_SIDE,) * 2, np.uint8))
     return (cv2.dilate(cores, np.ones((FILL_SIDE + 2 * RINGING,) * 2, np.uint8)) & near) > 0
 
 
-def _with_glass_for_fill(image: Raster, shade: int) -> Raster:
+def _with_glass_for_fill(image: Raster, color: Color) -> Raster:
     def read_box(box: Box) -> np.ndarray:
         around = box.grown(FILL_SIDE + RINGING).clipped(Box.of(image.shape))
         pixels = lazy.read(image, around)
-        fill, own = _fill(pixels, shade)[box.within(around)], pixels[box.within(around)]
+        fill, own = _fill(pixels, color)[box.within(around)], pixels[box.within(around)]
         return own | (fill * np.uint8(255))[..., None] if fill.any() else own
 
     return LazyImage(image.shape, np.uint8, read_box)
