@@ -74,6 +74,20 @@ def test_a_workbook_shows_its_ids_as_excel_does(sheet, tmp_path):
     assert read_sheet(tmp_path / "sheet.xlsx") == sheet(CLEAN)
 
 
+def test_a_workbooks_numbers_are_sure_and_its_text_may_be_unclear(tmp_path):
+    def read(*rows):
+        book = openpyxl.Workbook()
+        for row in [["subject", "area", "length"], *rows]:
+            book.active.append(row)
+        book.save(tmp_path / "a.xlsx")
+        return read_table(tmp_path / "a.xlsx", ["subject"])
+
+    assert read(["a", 1.125, 1.125], ["b", "2,5", 3]).iloc[:, 1:].to_numpy().tolist() == [[1.125, 1.125], [2.5, 3]]
+    assert read(["a", "1.500", "2.5"])["area"].item() == 1.5
+    with pytest.raises(InputError, match=r"'1\.500' in column 'area'"):
+        read(["a", "1.500", "2,5"])
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -82,6 +96,8 @@ def test_a_workbook_shows_its_ids_as_excel_does(sheet, tmp_path):
         (CLEAN.replace("0.25", "20x"), "20x"),
         (CLEAN.replace("0.25", "0,25"), "more values"),
         (CLEAN.replace("1.5", '"1,500"'), "decimal mark"),
+        (AS_SAVED["tabs"].replace("1.5", "1.500").replace("0.", "0,"), "decimal mark"),
+        (CLEAN.replace(",", ";").replace("1.5", "1,500"), "decimal mark"),
         ("Our mice\n\n" + CLEAN.replace("in/b.tif", "\n"), "Row 6 of the sheet has no slide"),
         ("slide\n", "0 rows"),
         ("", "empty"),

@@ -28,6 +28,10 @@ _RULE = re.compile(r"```\w*|:?-+:?")  # dashes alone, or the fence of a table co
 type Rows = list[list[str]]
 
 
+class _Decimal(str):
+    """The text of a cell that a workbook holds as a number."""
+
+
 def _header_row(rows: Rows, required: Sequence[str], loosely: bool) -> int | None:
     """The first row with these columns. A title or a row of an export's details may have one too, but is narrower."""
     widths = [sum(map(bool, row)) for row in rows[:MAX_TITLE_ROWS]]
@@ -55,7 +59,7 @@ def _is_summary(row: list[str], body: Iterable[list[str]]) -> bool:
     return sum(one[words[0]] == word for one in body) == 1
 
 
-def _table_below(rows: Rows, header: int, name: str, hidden: int = 0) -> pd.DataFrame:
+def _table_below(rows: Rows, header: int, name: str, hidden: int = 0, dtype: Any = "str") -> pd.DataFrame:
     """`hidden` rows at the top aren't counted by a spreadsheet."""
     names, body = rows[header], dict[int, list[str]]()
     for number, row in enumerate(rows[header + 1 :], header + 2 - hidden):
@@ -73,7 +77,7 @@ def _table_below(rows: Rows, header: int, name: str, hidden: int = 0) -> pd.Data
     while len(body) > 1 and _is_summary(body[last := next(reversed(body))], body.values()):
         notify(f"Row {last} of {name} sums up the others, and is left out.")
         del body[last]
-    return pd.DataFrame(list(body.values()), pd.Index(list(body), name=ROW_NUMBER), names, dtype="str")
+    return pd.DataFrame(list(body.values()), pd.Index(list(body), name=ROW_NUMBER), names, dtype=dtype)
 
 
 def read_text(path: Path, required: Sequence[str]) -> tuple[pd.DataFrame, str]:
@@ -129,6 +133,8 @@ def read_text(path: Path, required: Sequence[str]) -> tuple[pd.DataFrame, str]:
 def _shown(cell: Any) -> str:
     if isinstance(cell.value, int) and re.fullmatch("00+", cell.number_format):
         return f"{cell.value:0{len(cell.number_format)}d}"
+    if isinstance(cell.value, float):
+        return _Decimal(cell.value)
     return "" if cell.value is None else str(cell.value).removesuffix(" 00:00:00").strip()
 
 
@@ -168,6 +174,7 @@ def read_workbook(path: Path, required: Sequence[str]) -> pd.DataFrame:
                 _fill_merged(rows, openpyxl.load_workbook(file)[title].merged_cells.ranges)
             while rows[header + 1 :] and has_columns(rows[header + 1], required, loosely) and required:
                 header += 1  # headings merged across two rows
-            return _table_below(rows, header, path.name)
+            table = _table_below(rows, header, path.name, dtype=object)
+            return table.map(lambda cell: float(cell) if isinstance(cell, _Decimal) else cell).astype(object)
     widest = max((row for top in tops.values() for row in top[:5]), key=lambda row: sum(map(bool, row)), default=[])
     raise missing_columns(path.name, widest, required)

@@ -13,12 +13,22 @@ TEXT_COLUMNS = (*PATH_COLUMNS, *LABEL_COLUMNS)
 FORMULA = r"'*[=+\-@\t\r]"
 _ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!")
 MISSING = ("", "na", "n/a", "n.a.", "nan", "null", "-", "–", "—", ".", "nd", "n.d.", *_ERRORS)
+ROWS_JUDGED = 500
 _OPTIONAL = ("structures", "regions", "nuclei", "section", "stain", "species")
 _INVISIBLE = "[\0\u200b\u2060\ufeff]"
 _AS_ASCII = {0xFEE0 + code: code for code in b"0123456789.,+-"} | {0x2212: 45, 0xA0: 32, 0x202F: 32, 0x2019: 39}
 
 
-def parsed(values: pd.Series, table_name: str, separator: str, is_ours: bool = False) -> pd.Series:
+def usual_decimal_mark(cells: pd.DataFrame, separator: str) -> str:
+    """The one that goes with the separator, or none if some number in the table clearly has the other."""
+    usual, other = ",." if separator == ";" else ".,"
+    numeric = [name for name in cells if name not in TEXT_COLUMNS and not holds_ids(name)]
+    text = pd.Series(cells.head(ROWS_JUDGED)[numeric].to_numpy().ravel()).astype("str")
+    is_other = text.str.fullmatch(rf"\s*[+-]?(?:0\{other}\d+|[\d{usual}]*\d\{other}(?:\d\d?|\d{{4,}}))\s*")
+    return "" if is_other.any() else usual
+
+
+def parsed(values: pd.Series, table_name: str, separator: str, is_ours: bool = False, mark: str = ".") -> pd.Series:
     """Identifiers stay text, so that `007` isn't `7`, nor `1.10` `1.1`. Other columns of numbers become numbers."""
     codes, distinct = pd.factorize(values)
     text = pd.Series(distinct).astype("str")
@@ -39,14 +49,19 @@ def parsed(values: pd.Series, table_name: str, separator: str, is_ours: bool = F
     cells = text.mask(text.str.lower().isin(["", *blanks]))
     if values.name not in TEXT_COLUMNS and not holds_ids(values.name):
         present = text[~text.str.lower().isin(MISSING)]
+        # A workbook's true numbers are beyond doubt, however the text beside them is typed.
+        given = pd.Series(
+            {n: one for n, one in enumerate(distinct) if isinstance(one, float)} if values.dtype == object else {}
+        )
+        typed, where = present.drop(given.index, errors="ignore"), f"column '{values.name}' of {table_name}"
         if len(present) and present.str.lower().isin(["true", "false"]).all():
             cells = (present.str.lower() == "true").reindex(text.index)
-        elif (numbers := _numbers(present, f"column '{values.name}' of {table_name}", separator)) is not None:
-            cells = numbers.reindex(text.index)
+        elif (numbers := _numbers(typed, where, separator, mark)) is not None:
+            cells = (pd.concat([numbers, given]) if len(given) else numbers).reindex(text.index)
     return cells.reindex(codes).set_axis(values.index)
 
 
-def _numbers(text: pd.Series, where: str, separator: str) -> pd.Series | None:
+def _numbers(text: pd.Series, where: str, separator: str, mark: str) -> pd.Series | None:
     """The values as numbers, with either decimal mark, or `None` if some aren't numbers."""
     if not text.str.isascii().all():
         text = text.str.translate(_AS_ASCII)
@@ -63,9 +78,8 @@ def _numbers(text: pd.Series, where: str, separator: str) -> pd.Series | None:
         return None
     numbers = next(iter(readings.values()))
     if len(readings) == 2 and (unclear := text[readings["."] != readings[","]]).size:
-        has_comma = unclear.str.contains(",").any()
-        if has_comma != (separator == ";"):
+        if not mark or not unclear.str.contains(mark, regex=False).all():
             remedy = "save it as xlsx" if separator else "enter it as a number, and not as text"
             raise InputError(f"'{unclear.iloc[0]}' in {where} could have a decimal mark or a thousands mark: {remedy}.")
-        numbers = readings["," if has_comma else "."]
+        numbers = readings[mark]
     return numbers.astype("int64") if text.str.fullmatch(r"[+-]?\d{1,15}").all() and len(text) else numbers

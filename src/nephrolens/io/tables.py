@@ -16,7 +16,7 @@ from nephrolens.core.errors import InputError, existing_file, reading
 from nephrolens.io import headings
 from nephrolens.io.atomic import output_path, writing
 from nephrolens.io.spreadsheets import ROW_NUMBER, read_text, read_workbook
-from nephrolens.io.table_cells import FORMULA, TEXT_COLUMNS, parsed
+from nephrolens.io.table_cells import FORMULA, TEXT_COLUMNS, parsed, usual_decimal_mark
 
 WRITABLE = (".csv", ".parquet")
 READABLE = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".parquet")
@@ -101,13 +101,14 @@ def tidied(table: pd.DataFrame, required: Sequence[str], name: str = "The table"
         table = table.drop(columns="")
     if table.columns.has_duplicates:
         raise InputError(f"{name} has two columns called '{table.columns[table.columns.duplicated()][0]}': rename one.")
+    mark = usual_decimal_mark(table.select_dtypes(["str", "object"]), separator)
     if is_sheet := list(required) == headings.SHEET:
         table = headings.as_sheet(table, name)
     if not {spelling[headings.key(column)] for column in required} <= set(table.columns):
         raise headings.missing_columns(name, table.columns, required)
     text = [column for column in table if column in TEXT_COLUMNS or not pd.api.types.is_numeric_dtype(table[column])]
     is_ours = "touches_border" in table
-    table = table.assign(**{column: parsed(table[column], name, separator, is_ours) for column in text})
+    table = table.assign(**{column: parsed(table[column], name, separator, is_ours, mark) for column in text})
     return with_subjects(table, is_sheet=True) if is_sheet and "label" not in table else table
 
 
