@@ -162,6 +162,8 @@ def test_a_read_out_never_pools_stains_nor_the_medulla():
     table = glomeruli(slide="a", region=["cortex", "cortex", "medulla"], morphology_area=[3.0, 1.0, 50.0])
     table["class"] = ["tubule", "interstitium", "interstitium"]
     assert readouts_of(table)["interstitial_fraction"].item() == 0.25
+    with_tuft = pd.concat([table, table.iloc[1:2].assign(**{"class": "tuft"}, label=9)], ignore_index=True)
+    assert readouts_of(with_tuft)["interstitial_fraction"].item() == 0.2
     with_lone_tubule = pd.concat([table, table.iloc[:1].assign(slide="b")], ignore_index=True)
     assert readouts_of(with_lone_tubule.assign(subject="m"))["interstitial_fraction"].item() == 0.25
 
@@ -197,9 +199,17 @@ def test_a_regions_density_is_of_all_slides_in_any_spelling(finished_study):
     assert replace(finished_study, outcomes=outcomes).summary()["scar_mm2"].tolist() == [1] * 6
 
 
-def test_ground_that_a_class_of_the_users_shares_counts_once_in_the_interstitial_share():
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"cast": (10, 30), "atrophic": (30, 70), "debris": (50, 60)},
+        {"tuft": (40, 70), "lumen": (10, 30), "mesangium": (50, 60)},
+        {"glomerulus": (40, 60), "tuft": (45, 55), "lumen": (60, 70)},
+    ],
+)
+def test_all_outlined_ground_counts_once_in_the_interstitial_share(others):
     columns = np.indices((40, 100))[1]
-    spans = {"tubule": (0, 40), "cast": (10, 30), "atrophic": (30, 70), "debris": (50, 60), "interstitium": (70, 100)}
+    spans = {"tubule": (0, 40), **others, "interstitium": (70, 100)}
     labels = {name: np.uint8((columns >= left) & (columns < right)) for name, (left, right) in spans.items()}
     table = nephrolens.measure(pink((40, 100)), labels, mpp=1, features="color", stain="pas")
     assert readouts_of(table)["interstitial_fraction"].item() == pytest.approx(0.3)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nephrolens.core.classes import COMPARTMENTS, KNOWN_CLASSES, OTHER_REGIONS, SHARED_COLUMN, ZONE_COLUMN
+from nephrolens.core.classes import COMPARTMENTS, KNOWN_CLASSES, OTHER_REGIONS, PARENT_CLASS, SHARED_COLUMN, ZONE_COLUMN
 from nephrolens.core.errors import InputError
 from nephrolens.core.regions import hidden_regions_at, hidden_zones_at, regions_at
 from nephrolens.core.slide import Slide
@@ -47,7 +47,7 @@ def identify(slide: Slide, structures: Structures, regions: Structures | None = 
         rows[ZONE_COLUMN] = zones
     if (hidden := hidden_regions_at(structures.centroids, regions, rows["region"])) is not None:
         rows[OTHER_REGIONS] = hidden
-    if (shared := _shared_fractions(structures)) is not None:
+    if (shared := _shared_fractions(structures, rows["parent"].isna().to_numpy())) is not None:
         rows[SHARED_COLUMN] = shared
     if "nucleus" in structures.classes and not (is_nucleus := structures.is_class("nucleus")).all():
         others = structures.take(~is_nucleus)
@@ -60,9 +60,13 @@ def identify(slide: Slide, structures: Structures, regions: Structures | None = 
     return rows
 
 
-def _shared_fractions(structures: Structures) -> np.ndarray | None:
-    """How much of each object of a user's own class lies in a compartment, or in an own class of an earlier name."""
-    own = sorted(set(structures.classes) - set(KNOWN_CLASSES))
+def _shared_fractions(structures: Structures, has_no_parent: np.ndarray) -> np.ndarray | None:
+    """How much of each object of a user's own class lies in a compartment, or in an own class of an earlier name.
+
+    Tufts and lumina come first among those, if any lacks its glomerulus or artery.
+    """
+    own = [name for name in PARENT_CLASS if has_no_parent[structures.is_class(name)].any()]
+    own += sorted(set(structures.classes) - set(KNOWN_CLASSES))
     if not own or not structures.is_class("tubule", "interstitium").any():  # only the interstitial share asks
         return None
     shared = np.full(len(structures), np.nan)

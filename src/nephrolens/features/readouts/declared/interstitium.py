@@ -16,9 +16,12 @@ def _share(evidence: Evidence) -> pd.Series | None:
     rows = evidence.cortical
     rows = rows[rows["slide"].isin(between["slide"].unique())]
     parts = evidence.areas.where(evidence.table.index.isin(between.index), 0)
-    shared = evidence.column(SHARED_COLUMN)
-    wholes = evidence.areas if shared is None else evidence.areas * (1 - shared.fillna(0))
-    return evidence.share(rows[~rows["class"].isin([*PARENT_CLASS, "nucleus"])], parts, wholes)
+    # Unless the table says how much of them does, tufts lie in a slide's glomeruli, and lumina in something.
+    is_bare = (rows["class"] == "tuft") & ~rows["slide"].isin(evidence.of_class("glomerulus")["slide"].unique())
+    shared = (rows["class"].isin([*PARENT_CLASS, "nucleus"]) & ~is_bare).astype(float).reindex(evidence.table.index)
+    if (given := evidence.column(SHARED_COLUMN)) is not None:
+        shared = given.fillna(shared)
+    return evidence.share(rows, parts, evidence.areas * (1 - shared))
 
 
 def _cells_per_mm2(evidence: Evidence) -> pd.Series | None:
