@@ -146,6 +146,14 @@ def test_new_slides_get_the_sizes_that_weighted_the_objects_of_the_fit(fitted, s
     term = Term("nuclei_count", "", 1, 0, 0, 1)
     formula = Formula("glomerulus", 0, [term], ["0", "1"], [0], {"settings": {"features": fitted.split(",")}})
     assert set(settings_of(formula).measuring.features) == {"nuclei", sizing}
+    table = pd.DataFrame({"slide": "a", "class": "glomerulus", "label": [1, 2, 3], "nuclei_count": [1.0, 5, 9]})
+    table = table.assign(centroid_x_um=[60, 200, 390], centroid_y_um=200, touches_border=[False, False, True])
+    sizes = {"color_pas_dark_area": [900.0, 9000, 500], "morphology_convex_perimeter": [150.0, 600, 90]}
+    own = {name: values for name, values in sizes.items() if name.startswith(sizing)}
+    scores = [nephrolens.score_apply(formula, table.assign(**one))["exponent"].item() for one in (sizes, own)]
+    assert scores[0] == scores[1] > 3
+    with pytest.raises(InputError, match=sizing):
+        nephrolens.score_apply(formula, table)
 
 
 def aucs(patches, descriptions, outcomes):

@@ -23,6 +23,7 @@ from nephrolens.cohort.study import COMPARISON, Study
 from nephrolens.core.classes import KNOWN_CLASSES, ClassMapLike
 from nephrolens.core.errors import InputError
 from nephrolens.core.slide import SAME_PIXEL_SIZE
+from nephrolens.features.readouts.evidence import AREAS_OF_SETS
 from nephrolens.features.sets import SETS, families_of, family_of, sets_holding
 from nephrolens.io import tables
 from nephrolens.io.atomic import output_path, write_json
@@ -40,7 +41,6 @@ from nephrolens.stains.model import StainModel
 
 MODEL, METRICS = "model.json", "metrics.json"
 SUBJECTS, SCORES, CONTRIBUTIONS = "subjects.csv", "scores.csv", "contributions.csv"
-_SIZING = "morphology", "radiomics", "color", "histolens"  # the first that is measured gives the objects their weights
 _MEASURING = (
     "nuclei",
     "stain_vectors",
@@ -139,9 +139,31 @@ def _check_alike(formula: Formula, study: Study) -> None:
         )
 
 
+def _needed_sets(formula: Formula) -> list[str]:
+    """Those of the formula's features, and the one whose sizes weighted the objects of the fit."""
+    fitted = families_of(with_options(None, (formula.measured_with or {}).get("settings", {})).measuring.features)
+    sizing = [name for name in AREAS_OF_SETS if SETS[name][0] in fitted][:1]
+    return list(dict.fromkeys([*sets_holding(formula.features), *sizing])) or ["morphology"]
+
+
+def _sized_as_fitted(formula: Formula, source: Source) -> Source:
+    """With just the feature sets that the fit's weights came from, so that no other changes a score."""
+    table, needed = source.table, _needed_sets(formula)
+    if "settings" not in (formula.measured_with or {}) or "touches_border" not in table:
+        return source
+    if (lacking := sorted(set(needed) - set(sets_holding(table)))) and table["touches_border"].any():
+        raise InputError(
+            f"The score weights its objects by their size in {lacking[0]}, which this table lacks: "
+            "measure that feature set too, or give the slides instead."
+        )
+    unneeded = families_of(set(AREAS_OF_SETS) - set(needed))
+    return replace(source, table=table.drop(columns=[name for name in table if family_of(name) in unneeded]))
+
+
 def scores_of(formula: Formula, source: Source) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The score and grade of each slide, and each object's exponent, of which the slide's is the weighted mean."""
     formula.exponent(source.table.head(0))
+    source = _sized_as_fitted(formula, source)
     data = source.dataset(features=formula.features, region=(formula.measured_with or {}).get("region"))
     data = scored_objects(data, formula.object_class)[1]
     means = subject_means(replace(data, rows=data.rows.assign(image=data.rows["slide"])), ["image"])
@@ -186,11 +208,9 @@ def settings_of(formula: Formula) -> Settings:
     if not all(map(family_of, formula.features)):
         raise InputError("This score was fitted on another tool's features: give it a table of them, not slides.")
     stored = with_options(None, about.get("settings", {}))
-    fitted = families_of(stored.measuring.features)
-    sizing = [name for name in _SIZING if SETS[name][0] in fitted][:1]
     return stored.changed(
         stain=None,
-        features=list(dict.fromkeys([*sets_holding(formula.features), *sizing])) or ["morphology"],
+        features=_needed_sets(formula),
         measure_at=about.get("mpp"),
         nuclei=stored.measuring.nuclei if is_method(stored.measuring.nuclei) else None,
         outline_scale=None,

@@ -11,16 +11,21 @@ import pandas as pd
 from nephrolens.core.classes import CORTEX, MEDULLA, NO_ZONE, ZONE_COLUMN
 
 OF_CORTEX = ("tubule", "interstitium")  # the medulla's differ so much that their share of a section would decide
+AREAS_OF_SETS = {  # the columns that add up to an object's area, in the order in which they are trusted
+    "morphology": "morphology_area",
+    "radiomics": "shape2D_PixelSurface",
+    "color": "color_.*_area",
+    "histolens": "histolens_whole_area_total",  # resampled
+}
 _FLAGS = dict.fromkeys(("1", "true", "yes", "y"), 1.0) | dict.fromkeys(("0", "false", "no", "n"), 0.0)
 
 
 def areas_in(table: pd.DataFrame) -> pd.Series:
     """Each object's area in µm², from whichever columns give it."""
     areas = pd.Series(np.nan, table.index)
-    for name in ("morphology_area", "shape2D_PixelSurface"):
-        areas = areas.fillna(table.get(name, np.nan))
-    areas = areas.fillna(table.filter(regex="^color_.*_area$").sum(axis=1, min_count=1))
-    return areas.fillna(table.get("histolens_whole_area_total", np.nan))  # last, as it is resampled
+    for columns in AREAS_OF_SETS.values():
+        areas = areas.fillna(table.filter(regex=f"^{columns}$").sum(axis=1, min_count=1))
+    return areas
 
 
 def zones_in(table: pd.DataFrame) -> pd.Series:
