@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import disc, write_tiff
+from scipy import ndimage
 from typer.testing import CliRunner
 
 import nephrolens
@@ -55,6 +56,17 @@ def test_grains_of_stained_cytoplasm_are_no_cells(field):
     plain, stained = (rows(one, "dab").loc["tissue"] for one in (image, brown))
     assert stained["cells"] == pytest.approx(plain["cells"], rel=0.12)
     assert stained["positive_cells"] > 0.15 * stained["cells"]
+
+
+@pytest.mark.parametrize(("inner", "outer", "amount"), [(0, 1.5, 0.7), (1, 2, 1.6), (0, 2.5, 1.6)])
+def test_a_cell_with_a_stained_rim_counts_once(field, inner, outer, amount):
+    image = restain(field, "dab", 0).image
+    gap, nearest = ndimage.distance_transform_edt(field.nuclei == 0, 0.5, return_indices=True)
+    cells = field.nuclei[*nearest]
+    rims = np.float32((cells % 5 == 0) & (gap > inner) & (gap <= outer))
+    brown = np.uint8(image * np.exp(-amount * cv2.GaussianBlur(rims, (0, 0), 0.6)[..., None] * LOOKS["dab"][2]))
+    row = rows(brown, "dab", keep_artefacts=True).loc["tissue"]
+    assert row["positive_cells"] == pytest.approx(len(np.unique(cells[rims > 0])), rel=0.15)
 
 
 def test_counts_do_not_follow_the_scanners_pixel_size(field):

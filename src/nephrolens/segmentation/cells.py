@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 
 from nephrolens.core.blobs import roundness
+from nephrolens.segmentation.watershed_nuclei import disc
 from nephrolens.stains.model import StainModel
 
 MPP, COARSEST_MPP = 1.0, 1.45  # a nucleus spans so few pixels that any other grid would change the counts
@@ -13,14 +14,16 @@ LEAST_MARKED = 0.04  # roundness, in DAB
 OPAQUE = 0.5  # the amount of DAB from which it hides the haematoxylin
 ROUND = 0.07  # roundness over amount
 FAINTEST = 12  # level
-RING_UM, RAY_UM, RAYS = 5.5, (3, 4.5, 6, 7.5), 16
+RIM_UM, PALER, LIKE_RIM = 8, 0.6, 0.5  # from a nucleus; of its rim's level; and of a spot's
+CELL_UM, RAY_UM, RAYS = (2, 3, 4, 5, 6), (3, 4.5, 6, 7.5), 16
 FADED, MOST_GROUND = 0.15, 0.4  # of a marked spot's level
 
 
 def find_cells(rgb: np.ndarray, stain: StainModel, mpp: float) -> tuple[np.ndarray, np.ndarray]:
-    """The (row, column) of each cell, and its level: that of its nucleus, or of most of the ring around it.
+    """The (row, column) of each cell, and its level: that of its nucleus, or of most of what surrounds it.
 
-    DAB may hide a nucleus, so a spot of it is a cell too, unless it is only the grain of a larger stained patch.
+    DAB may hide a nucleus, so a spot of it is a cell too, unless it is only the grain of a larger stained patch,
+    or part of the rim around a nucleus.
     """
     zoom = mpp / MPP
     rgb = cv2.resize(rgb, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_LINEAR if zoom < 1 else cv2.INTER_CUBIC)
@@ -36,16 +39,29 @@ def _cells(rgb: np.ndarray, stain: StainModel) -> tuple[np.ndarray, np.ndarray]:
         return points, np.zeros(len(points), np.uint8)
     first, second = (stain.amount(rgb, weights) for weights in own.unmixing(stain.stain).T)
     score = roundness(np.maximum(nuclear - np.maximum(second - OPAQUE, 0), 0), SIGMA_UM / MPP) / least
-    marker, both = cv2.GaussianBlur(stain.levels_and_roles(rgb)[0], (3, 3), 0), first + second
+    sharp, both = stain.levels_and_roles(rgb)[0], first + second
+    marker = cv2.GaussianBlur(sharp, (3, 3), 0)
     spots = roundness(both, SIGMA_UM / MPP)
     marked = _peaks(spots / np.float32(max(LEAST_MARKED, float(least))))
     amounts, shapes = marker[*marked.T], spots[*marked.T] / cv2.blur(both, (3, 3))[*marked.T].clip(0.01)
     marked = marked[(amounts > FAINTEST) & (shapes > ROUND)]
     marked = marked[_stand_alone(marker, marked)]
+    marked = marked[_rims(sharp, marker, _peaks(score))[*marked.T] <= LIKE_RIM * marker[*marked.T]]
     score[*marked.T] = 1e3 + spots[*marked.T]  # above any spot of haematoxylin in the same nucleus
     points = _peaks(score)
-    levels = np.maximum(marker[*points.T], np.sort(_ring(marker, points, RING_UM / MPP))[:, RAYS // 3])
-    return points, levels
+    return points, np.maximum(marker[*points.T], _around(sharp, points))
+
+
+def _around(sharp: np.ndarray, nuclei: np.ndarray) -> np.ndarray:
+    """The level that two thirds of the rays from each nucleus meet, in a thin membrane as in wide cytoplasm."""
+    return np.sort(np.max([_ring(sharp, nuclei, radius / MPP) for radius in CELL_UM], axis=0))[:, RAYS // 3]
+
+
+def _rims(sharp: np.ndarray, marker: np.ndarray, nuclei: np.ndarray) -> np.ndarray:
+    """Near each nucleus that is paler than what surrounds it, the level of that. A spot there is of the same cell."""
+    around, rims = _around(sharp, nuclei), np.zeros_like(marker)
+    rims[*nuclei.T] = around * (marker[*nuclei.T] < PALER * around)
+    return cv2.dilate(rims, disc(RIM_UM / MPP))
 
 
 def _peaks(score: np.ndarray) -> np.ndarray:
