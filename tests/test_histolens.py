@@ -10,6 +10,8 @@ from nephrolens import InputError, Settings
 from nephrolens.analysis.dataset import matching
 from nephrolens.core.structures import Structures
 from nephrolens.core.tiling import Box
+from nephrolens.datasets.restained import restain
+from nephrolens.datasets.synthetic import generate
 from nephrolens.features.maps import GROUPS, FeatureMap
 from nephrolens.pipeline.inputs import Inputs
 from nephrolens.pipeline.pipeline import Pipeline
@@ -33,6 +35,13 @@ def features_of(image, mask, mpp=MPP, **options):
 @pytest.fixture(scope="module")
 def phantom():
     return features_of(IMAGE, BODY, subcompartments=CODES)
+
+
+def test_collagen_is_not_taken_for_nuclei():
+    field, looks = generate(2, 256), np.array([(0.14, 0.66, 0.5), (0.75, 1.0, 0.72), (1.6, 1.2, 0.4)])
+    image, everything = restain(field, "trichrome", 0.4, scar=30, looks=looks).image, {"tuft": np.ones((256, 256), int)}
+    row = nephrolens.measure(image, everything, mpp=0.5, stain="trichrome", features="histolens").iloc[0]
+    assert 0.4 < row["histolens_nuclei_area_total"] / (np.count_nonzero(field.nuclei) / 4) < 1.2
 
 
 def test_sizes_counts_and_shapes(phantom):

@@ -38,7 +38,7 @@ def protocol_for(slide: Slide, settings: Settings, stain: StainModel | None) -> 
     elif own.bin_width and 256 / own.bin_width > radiomics.MAX_LEVELS:
         raise InputError(f"A bin width of {own.bin_width:g} is finer than stain channels are: use 1 or more.")
     params = Path(own.radiomics_params) if own.radiomics_params else None
-    protocol = Protocol(stain, own.bin_width or DEFAULT_BIN_WIDTH, params, rules_of(settings, slide))
+    protocol = Protocol(stain, own.bin_width or DEFAULT_BIN_WIDTH, params, rules_of(settings, slide).in_stain(stain))
     for family in families_for(slide, own):
         family.declare(protocol)  # a bad parameter file should fail before the slide is read
     return protocol

@@ -1,9 +1,9 @@
 """HistoLens' three sub-compartments of a structure: luminal space, PAS-positive matter and nuclei."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import cv2
 import numpy as np
@@ -87,6 +87,13 @@ class Rules:
             raise InputError("The order of sub-compartments must name nuclei, pas and lumen, once each.")
         for name in CODES:
             check_choice("channel", getattr(self, name).channel, CHANNELS + (FOUND,) * (name == "nuclei"))
+
+    def in_stain(self, stain: StainModel | None) -> Self:
+        """Where the default rule would take silver, collagen or DAB for nuclei, the found ones take its place."""
+        is_default = self.custom is None and (self.nuclei.channel, self.nuclei.threshold) == ("nuclear_dye", None)
+        if stain is None or stain.stain.has_plain_nuclei or not is_default:
+            return self
+        return replace(self, nuclei=replace(self.nuclei, channel=FOUND))
 
     def to_dict(self) -> dict[str, Any]:
         return {name: asdict(getattr(self, name)) for name in CODES} | {"order": list(self.order)}

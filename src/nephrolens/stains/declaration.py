@@ -94,6 +94,8 @@ class Stain:
         A nuclear dye that can be unmixed from the two.
     sign
         How surely, from 0 to 1, some hues are those of this stain. Where none is sure, a network decides.
+    has_plain_nuclei
+        Whether colour alone tells nuclei from the matrix or the marker.
     shows_tubules
         Whether the shipped network can outline tubules in it.
     place
@@ -110,6 +112,7 @@ class Stain:
     usual_depth: float = 1.0
     third_dye: Vector | None = None
     sign: Callable[[Hues], float] | None = None
+    has_plain_nuclei: bool = True
     shows_tubules: bool = True
     place: int = 100
 

@@ -31,6 +31,7 @@ STAIN = Stain(
     marker=Marker("DAB", "none", usual=1.0, threshold=0.12, least_share=0.25, marks_cells=True),
     nuclear=(1, 1),  # DAB hides the haematoxylin of a positive nucleus
     ranges=(16, 7),  # wider, and positive nuclei would lend their haematoxylin to the DAB
+    has_plain_nuclei=False,
     usual_depth=0.6,
     sign=_sign,
     shows_tubules=False,

@@ -14,6 +14,7 @@ STAIN = Stain(
     },
     marker=Marker("silver", "membranes", usual=2.0, threshold=0.65),
     nuclear=(1.2, 0.4, -1.3),  # a third dye, which absorbs red, unlike the counterstain, and no blue, unlike silver
+    has_plain_nuclei=False,
     usual_depth=2.0,
     place=4,
 )

@@ -21,6 +21,7 @@ STAIN = Stain(
     marker=Marker("collagen", "collagen", usual=0.9, threshold=0.16),
     nuclear=(1.4, -0.2, -0.1),  # neither of the two dyes absorbs red
     ranges=(20, 20),
+    has_plain_nuclei=False,
     usual_depth=0.7,
     third_dye=(0.6200, 0.6700, 0.4084),
     sign=_sign,

@@ -22,6 +22,7 @@ STAIN = Stain(
     marker=Marker("collagen", "collagen", usual=0.9, threshold=0.16),
     nuclear=(0.45, 0.35, 0.1),  # a third dye, which absorbs red, unlike the first, and green, unlike the second
     ranges=(22, 28),  # aniline blue or light green
+    has_plain_nuclei=False,
     usual_depth=1.8,
     sign=_sign,
     place=3,
