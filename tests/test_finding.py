@@ -54,6 +54,14 @@ def test_weakly_stained_tissue_is_told_from_noisy_glass(tissue):
     assert not find_tissue(Slide.from_arrays([np.dstack([rng.normal(100, 4, (300, 300))] * 3).astype(np.uint8)], 2.0))
 
 
+@pytest.mark.parametrize(("lamp", "noise"), [(1, 12), (0.65, 8)])
+def test_very_noisy_glass_is_no_tissue(tissue, lamp, noise):
+    image = np.full((400, 400, 3), 238.0)
+    image[:192, :192] = tissue.image[::4, ::4]
+    image = (lamp * image + np.random.default_rng(0).normal(0, noise, image.shape)).clip(0, 255).astype(np.uint8)
+    assert find_tissue(Slide.from_arrays([image], 2.0)).areas.sum() == pytest.approx(192**2, rel=0.05)
+
+
 def test_a_band_of_pink_glass_amid_what_was_not_scanned_is_no_tissue(tissue):
     scanned = np.pad(tissue.image[:300, :300], ((60, 60), (60, 60), (0, 0)), constant_values=240) * [1, 0.9, 1]
     image = np.pad(scanned.astype(np.uint8), ((300, 300), (300, 300), (0, 0)), constant_values=255)

@@ -2,7 +2,7 @@
 
 Tissue is coloured or textured; glass is neither. Both tests are local and relative to the brightness nearby,
 so they need no white level, and hold on pale, dark and vignetted images and on those with no glass at all. Only where
-the glass itself is pink must tissue be pinker.
+the glass itself is pink or noisy must tissue be more so.
 """
 
 import math
@@ -30,6 +30,9 @@ MIN_MAGENTA = 0.05  # green's shortfall against the lesser of red and blue, as a
 BEYOND_GLASS = 0.03
 LEAST_GLASS = 0.025  # of the spots; among many, a few are pale casts
 SPOTS_ALONG, MOST_SPOTS_ALONG, SPOT_UM, DIMMEST_GLASS = 6, 24, 40, 0.85
+LIKE_BRIGHTEST, UNCORRELATED, MOST_NOISE = 0.97, 0.12, 0.06  # a spot's brightness; between neighbours; as a contrast
+LEAST_NOISE_PIXELS = 200
+CONTRAST_OVER_NOISE, MAGENTA_OVER_NOISE = 1.4, 4
 MIN_SATURATION = 0.35
 SCAN_MARGIN_BRIGHTNESS = 10
 UNSCANNED = 253  # scanners fill in what they skip with white, which compression can dim a little
@@ -39,40 +42,57 @@ CHUNK = 512
 SMALL_PIXELS = 2**22  # below this, Dask would take longer to load and to plan the work than to do it
 
 _of_whole_slides: WeakKeyDictionary[Slide, Structures] = WeakKeyDictionary()  # several stages ask for it
-_magenta_of_slides: WeakKeyDictionary[Slide, float] = WeakKeyDictionary()
+_limits_of_slides: WeakKeyDictionary[Slide, tuple[float, float, float]] = WeakKeyDictionary()
 
 
-def _tint_of_glass(coarse: Slide, along: int) -> float:
-    """How pink those of some spots all over a slide are that are flat and bright."""
+def _noise_of(spots: Sequence[np.ndarray]) -> float:
+    """The contrast of the brightest spots, if it is noise: in tissue, neighbouring pixels are alike."""
+    least = LIKE_BRIGHTEST * max((spot.mean() for spot in spots), default=0)
+    ripples = [spot / spot.mean() - 1 for spot in spots if spot.mean() > least]
+    if sum(one.size for one in ripples) < LEAST_NOISE_PIXELS:
+        return 0
+    calm = sorted(ripples, key=np.std)[: (len(ripples) + 1) // 2]  # the others may hold dust
+    variance, shared = np.mean([(np.mean(one**2), np.mean(one[1:] * one[:-1])) for one in calm], axis=0)
+    return math.sqrt(variance) if shared < UNCORRELATED * variance and variance < MOST_NOISE**2 else 0
+
+
+def _glass(coarse: Slide, along: int) -> tuple[float, float]:
+    """How pink, and how noisy at `MPP`, those of some spots all over a slide are that are flat and bright."""
     side = max(round(SPOT_UM / coarse.mpp), 3)
-    spots = [coarse.read(box).reshape(-1, 3) for box in spread_squares(coarse.shape, along, side)]
-    red, green, blue = np.array([spot.mean(axis=0) for spot in spots]).clip(min=1).T
-    greens = [spot[:, 1] for spot in spots]
+    spots = [coarse.read(box) for box in spread_squares(coarse.shape, along, side)]
+    red, green, blue = np.array([spot.mean(axis=(0, 1)) for spot in spots]).clip(min=1).T
+    greens = [spot[..., 1] for spot in spots]
     spreads, peaks, whites = np.array([(one.std(), one.max(), np.mean(one >= UNSCANNED)) for one in greens]).T
     tints, is_scanned = np.minimum(red, blue) / green - 1, whites < 1 / side  # less than a row of it
-    is_glass = is_scanned & (spreads < MIN_CONTRAST * green) & (tints < PINKEST_GLASS)
-    is_glass &= green >= DIMMEST_GLASS * peaks.max(where=is_scanned, initial=0)
+    # Noise reaches white here and there, and so is judged on all that isn't mostly white.
+    noise = _noise_of([one for one, white in zip(greens, whites, strict=True) if white < 0.3 and len(one) > 1])
+    is_glass = is_scanned & (spreads < max(MIN_CONTRAST, CONTRAST_OVER_NOISE * noise) * green) & (tints < PINKEST_GLASS)
+    is_glass &= green >= (DIMMEST_GLASS - noise) * peaks.max(where=is_scanned, initial=0)
     if is_glass.sum() > LEAST_GLASS * is_scanned.sum():
-        return float(np.percentile(tints[is_glass], 75))
-    # Where a scanner skips most of the glass, only a band around the tissue is left.
-    return _tint_of_glass(coarse, MOST_SPOTS_ALONG) if along < MOST_SPOTS_ALONG and not is_scanned.all() else 0
+        tint = float(np.percentile(tints[is_glass], 75))
+    elif along < MOST_SPOTS_ALONG and not is_scanned.all():
+        return _glass(coarse, MOST_SPOTS_ALONG)  # a scanner may skip all glass but a band around the tissue
+    else:
+        tint = 0
+    return tint, noise * min(coarse.mpp / MPP, 1)
 
 
-def _least_magenta(slide: Slide) -> float:
-    """How pink tissue must be on this slide."""
-    if slide.is_gray:
-        return MIN_MAGENTA
-    if slide not in _magenta_of_slides:
-        _magenta_of_slides[slide] = max(MIN_MAGENTA, _tint_of_glass(slide.binned(MPP), SPOTS_ALONG) + BEYOND_GLASS)
-    return _magenta_of_slides[slide]
+def _limits(slide: Slide) -> tuple[float, float, float]:
+    """The least magenta, and the least contrast of weakly stained and of other tissue."""
+    if slide not in _limits_of_slides:
+        tint, noise = (0, 0) if slide.is_gray else _glass(slide.binned(MPP), SPOTS_ALONG)
+        faintest = MIN_CONTRAST * min(max(slide.mpp / MPP, FAINT), 1)  # only averaging takes noise below that
+        _limits_of_slides[slide] = (
+            max(MIN_MAGENTA, tint + max(BEYOND_GLASS, MAGENTA_OVER_NOISE * noise)),
+            max(faintest, noise),
+            max(MIN_CONTRAST, CONTRAST_OVER_NOISE * noise),
+        )
+    return _limits_of_slides[slide]
 
 
-def _limits(slide: Slide) -> tuple[float, float]:
-    """The least magenta, and the least contrast of weakly stained tissue. Only averaging takes noise below that."""
-    return _least_magenta(slide), MIN_CONTRAST * min(max(slide.mpp / MPP, FAINT), 1)
-
-
-def _tissue_mask(pixels: Any, filters: Any, coarse: Slide, least_magenta: float, faintest: float) -> Any:
+def _tissue_mask(
+    pixels: Any, filters: Any, coarse: Slide, least_magenta: float, faintest: float, contrast: float
+) -> Any:
     """Which pixels are tissue, at about `MPP`: for NumPy with our `filters`, or for Dask with dask-image's."""
 
     def odd(um: float) -> tuple[int, ...]:
@@ -84,7 +104,7 @@ def _tissue_mask(pixels: Any, filters: Any, coarse: Slide, least_magenta: float,
     log_green = (np.log(np.maximum(green, 0) + 8) - 5).astype(float)  # so that both kinds of filter round alike
     mean, mean_square = (filters.uniform_filter(log_green**power, odd(12)) for power in (1, 2))
     variance = filters.minimum_filter(mean_square - mean**2, odd(12))
-    textured = variance > MIN_CONTRAST**2
+    textured = variance > contrast**2
     # Faint texture fills weakly stained tissue, and is only a thin rim around the rest and around dust.
     is_faint = (variance * np.minimum(green / WELL_LIT, 1) ** 2 > faintest**2) & ~textured
     textured |= is_faint & (filters.uniform_filter(is_faint.astype(np.float32), odd(GAP_UM)) > FAINT_SHARE)
@@ -98,7 +118,7 @@ def _tissue_mask(pixels: Any, filters: Any, coarse: Slide, least_magenta: float,
     return mask
 
 
-def _in_chunks(coarse: Slide, limits: tuple[float, float]) -> np.ndarray:
+def _in_chunks(coarse: Slide, limits: tuple[float, float, float]) -> np.ndarray:
     import dask.array as da
     from dask_image import ndfilters
 
