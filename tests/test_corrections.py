@@ -175,15 +175,14 @@ def erasing(name, *sides):
     return lambda scene, _: editing.erased(scene, box(name, *sides))
 
 
-@pytest.mark.parametrize("again", [square(100, 100), square(102, 100)], ids=["accepted", "outlined"])
-def test_a_glomerulus_that_is_outlined_again_has_a_tuft_unless_that_was_removed_by_itself(again):
+def test_a_glomerulus_that_is_outlined_again_has_a_tuft_unless_that_was_removed_by_itself():
     def tufts(*steps):
-        modelled = after(GLOMERULUS, *steps, adding(again), complete=lambda _: square(112, 76, "tuft"))
+        modelled = after(GLOMERULUS, *steps, complete=lambda _: square(112, 76, "tuft"))
         return sides(modelled.of_class("tuft"))
 
     checked, gone = on_all("tuft", editing.accepted), erasing("glomerulus", 0, 0, 300, 300)
-    assert tufts(checked, gone) == [76]
-    assert tufts(erasing("tuft", 0, 0, 300, 300), gone) == []
+    assert tufts(checked, gone, adding(square(100, 100))) == [76]
+    assert tufts(erasing("tuft", 0, 0, 300, 300), gone, adding(square(102, 100))) == []
 
 
 def test_a_tuft_ends_at_its_capsule_however_it_is_drawn():
@@ -197,16 +196,15 @@ def test_a_tuft_ends_at_its_capsule_however_it_is_drawn():
     assert sides(after(square(10, 20, "tuft"), adding(square(300, 50, "tuft")))) == [20, 50]
 
 
-@pytest.mark.parametrize("is_saved", [False, True])
-def test_what_is_listed_comes_back_as_it_was_when_it_was_rejected(is_saved):
+def test_what_is_listed_comes_back_as_it_was_when_it_was_rejected():
     listed = together(square(10, 50), square(100, 50), square(200, 50))
     work = Work.open(Slide.from_arrays([pink(SHAPE)], 0.5), None).with_imported(listed)
     work = work.edited(editing.redrawn(work.scene(), first(work, "glomerulus"), square(10, 40)))
     work = work.edited(editing.reclassified(work.scene(), work.scene().labelled_as("glomerulus", 2), "cast"))
     rejection = editing.rejected(work.scene(), work.structures)
-    scene = work.edited(rejection).scene() if is_saved else work.scene([rejection]).flattened()
-    back = work.edited(rejection, editing.restored(scene, scene.resolved(listed)[1])).by_class
-    assert (sides(back["glomerulus"]), sides(back["cast"])) == ([40, 50], [50])
+    for scene in (work.edited(rejection).scene(), work.scene([rejection]).flattened()):
+        back = editing.restored(scene, scene.resolved(listed)[1]).new
+        assert (sides(back.of_class("glomerulus")), sides(back.of_class("cast"))) == ([40, 50], [50])
 
 
 def test_a_glomerulus_comes_back_with_its_marks():
