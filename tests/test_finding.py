@@ -23,7 +23,9 @@ from nephrolens.segmentation.blocks import Labelled, find_in_blocks
 from nephrolens.segmentation.gabor import Finder
 from nephrolens.segmentation.learned.inference import label_outputs
 from nephrolens.segmentation.learned.model import shipped, shipped_path
+from nephrolens.segmentation.methods import learned
 from nephrolens.segmentation.tissue import find_tissue
+from nephrolens.settings import Finding
 
 GLASS = np.random.default_rng(0).normal(238, 1.5, (600, 600, 3)).astype(np.uint8)
 
@@ -151,6 +153,17 @@ def own_model(path, outputs):
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9), path)
     path.with_suffix(".json").write_text(json.dumps({"mpp": 1, "outputs": outputs}))
     return path
+
+
+def test_a_labs_tuft_ends_at_its_capsule_and_one_without_any_stays(tmp_path):
+    image, capsule = pink((100, 200)), disc((100, 200), (50, 50), 30)
+    inner, alone = (disc((100, 200), (50, col), 25) for col in (60, 150))
+    image[inner | alone] = 50
+    settings = Finding(model=str(own_model(tmp_path / "a.onnx", ["tuft"])), classes=("tuft",))
+    found = learned.find(
+        Slide.from_arrays([image], 1.0), settings, ["tuft"], None, Structures.from_labels(capsule * 1, "glomerulus")
+    )
+    assert np.array_equal(np.asarray(found) > 0, inner & capsule | alone)
 
 
 def test_a_labs_own_model(tmp_path):

@@ -78,7 +78,8 @@ def _needed(slide: Slide, settings: Finding, classes: list[str], supplied: list[
 def find(slide: Slide, settings: Finding, classes: list[str], area: Structures | None, given: Structures) -> Structures:
     kidney, own = _models(settings)
     own_classes = [name for name in _own_classes(own, settings) if name not in given.classes]
-    needed = _needed(slide, settings, classes, [*given.classes, *own_classes])
+    own_parts = {part: parent for part, parent in PARENT_CLASS.items() if part in own_classes and part in classes}
+    needed = _needed(slide, settings, [*classes, *own_parts.values()], [*given.classes, *own_classes])
     is_checked = bool(needed) and not (settings.skip_checks or own or given)
     if is_checked:
         check_kidney(slide, area)
@@ -114,6 +115,8 @@ def find(slide: Slide, settings: Finding, classes: list[str], area: Structures |
         del rest
         found = Structures.concat([found, *parts])
         del parts
+    for part, parent in own_parts.items():
+        found = _cut_to(known().of_class(parent), found, part)
     if needed & set(ZONES):
         found = Structures.concat([found, find_zones(slide, known())])
     if "interstitium" in needed and "interstitium" in map(canonical, settings.classes):  # else it is derived later
@@ -123,6 +126,12 @@ def find(slide: Slide, settings: Finding, classes: list[str], area: Structures |
         found = Structures.concat([found, filled.take(np.arange(len(solid), len(filled)))])
     _caution(slide, [name for name in classes if name in needed and name in found.classes])
     return found
+
+
+def _cut_to(parents: Structures, found: Structures, part: str) -> Structures:
+    """A lab's tuft ends at its capsule. One that has none stays whole: the shipped model may not see this stain."""
+    is_held = found.is_class(part) & (parents.locate(found.inner_points) >= 0)
+    return found.without(found.take(is_held).without(parents), is_held)
 
 
 def _caution(slide: Slide, classes: list[str]) -> None:
