@@ -20,9 +20,11 @@ from nephrolens.io.outlines import write_structures
 from nephrolens.segmentation.learned.description import Description
 from nephrolens.segmentation.learned.model import Model, load_model, shipped
 from nephrolens.settings import Settings
-from nephrolens.training.kinds import GUESSED, Marks
+from nephrolens.training.kinds import DOUBTFUL, GUESSED, Marks
 from nephrolens.training.lessons import MARGIN, TILE, Outlined, tiles_of
-from nephrolens.training.teaching import Lesson, Result
+from nephrolens.training.sample import Sample
+from nephrolens.training.teaching import Lesson
+from nephrolens.training.trial import Result, Trial
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +144,7 @@ def lessons_of(slides, classes, tmp_path, monkeypatch):
     """What `train` would learn from, without the learning."""
     lessons = []
     monkeypatch.setattr(Lesson, "learn", lambda own: lessons.append(own) or (None, 0.5, Result(np.ones(3), 3)))
-    monkeypatch.setattr(Lesson, "result_of", lambda *_: None)
+    monkeypatch.setattr(Trial, "result_of", lambda *_: None)
     monkeypatch.setattr("nephrolens.training.teaching.Backbone", lambda *_: Mock(widths={}))
     monkeypatch.setattr("nephrolens.training.teaching.calibrated", lambda *_: b"")
     monkeypatch.setattr("nephrolens.training.teaching.TILES", 6)
@@ -163,25 +165,49 @@ def test_a_few_corrections_are_taught_among_many_finds(tmp_path, monkeypatch):
     slide, spots = in_a_row(np.arange(12) * TILE + 100)
     corrected = Outlined(slide, "a", spots.assign(confidence=0.9, reviewed=FEW * 1.0), None)
     [lesson] = lessons_of([corrected], "spot", tmp_path, monkeypatch)
-    assert {label for _, label in lesson.outlines} >= {2, 6, 12}
+    assert {label for _, label in lesson.trial.outlines} >= {2, 6, 12}
+
+
+@pytest.mark.parametrize(("seen", "is_trusted"), [(100, False), (250, True)])
+def test_a_model_that_misses_most_outlines_has_no_say_on_the_rest(tmp_path, monkeypatch, seen, is_trusted):
+    slide, spots = in_a_row([50, 150, 250])
+    [lesson] = lessons_of([Outlined(slide, "a", spots, None)], "spot", tmp_path, monkeypatch)
+    logits = np.where(np.indices(lesson.tiles[0].image.shape[:2])[1:] < seen + MARGIN, 1, -1)
+    lesson.trust(Mock(logits=lambda _: logits, description=lesson.about))
+    assert (lesson.marks[0].kinds[MARGIN + 20, MARGIN + 20] == DOUBTFUL) == is_trusted
+
+
+def test_glomeruli_that_look_like_all_else_are_not_taken_to_fill_the_tissue(tmp_path, monkeypatch):
+    slide, spots = in_a_row([50, 150, 250])
+    monkeypatch.setattr(Lesson, "trust", Mock())
+    monkeypatch.setattr(Lesson, "_doubt", doubt := Mock())
+    monkeypatch.setattr(Lesson, "_model", Mock())
+    monkeypatch.setattr(Sample, "fit", lambda *_: Mock(log_odds=lambda features: np.zeros(len(features))))
+    for name, is_thinned in (("glomerulus", False), ("spot", True)):
+        [lesson] = lessons_of(
+            [Outlined(slide, "a", spots.assign(**{"class": name}), None)], name, tmp_path, monkeypatch
+        )
+        lesson.sample.places = lesson.sample.features = np.array([(0, 50, col) for col in range(TILE)])
+        lesson._thin_out(TILE)
+        assert doubt.called == is_thinned
 
 
 def test_a_common_class_does_not_crowd_out_a_rare_one(tmp_path, monkeypatch):
     slide, spots = in_a_row(np.arange(12) * TILE + 100)
     mixed = spots.assign(**{"class": np.where(FEW, "rare", "spot")})
     slides = [Outlined(slide, "a", spots, None), Outlined(slide, "b", mixed, None)]
-    assert len(lessons_of(slides, "rare,spot", tmp_path, monkeypatch)[0].outlines) == 3
+    assert len(lessons_of(slides, "rare,spot", tmp_path, monkeypatch)[0].trial.outlines) == 3
 
 
 def test_an_outline_counts_once_and_is_not_compared_with_a_mirror_image(tmp_path, monkeypatch):
     slide, spots = in_a_row([TILE - 50, 500, 800], side=100)
     [lesson] = lessons_of([Outlined(slide, "a", spots, None)], "spot", tmp_path, monkeypatch)
-    assert sorted(label for _, label in lesson.outlines) == [1, 2, 3]
-    k, label = next(one for one in lesson.outlines if one[1] == 2)
+    assert sorted(label for _, label in lesson.trial.outlines) == [1, 2, 3]
+    k, label = next(one for one in lesson.trial.outlines if one[1] == 2)
     seen = np.pad(lesson.tiles[k].labels["spot"][MARGIN:] == label, ((MARGIN, 0), (0, 0)), "symmetric")
     monkeypatch.setattr("nephrolens.training.teaching.session_of", Mock())
     monkeypatch.setattr(Model, "logits", lambda *_: np.float32([10 * seen - 5] * 2))
-    assert lesson._score(k, label, lesson._finds(None, [k])[k][0])[0] == 1
+    assert lesson._tried(lesson._finds(None, [k]))[0, lesson.trial.outlines.index((k, label))] == 1
 
 
 def test_learning_from_corrections_forgets_no_class_and_ignores_how_objects_are_measured(tmp_path, monkeypatch):
@@ -198,21 +224,20 @@ def test_learning_from_corrections_forgets_no_class_and_ignores_how_objects_are_
         learning.learned_from(slides, ["spot"], tmp_path, Settings(model="own.onnx", classes="all"))
 
 
-def test_the_shipped_model_is_credited_with_a_find_centred_just_beyond_a_tile(tmp_path, monkeypatch):
+def test_the_shipped_model_is_credited_with_a_find_centred_just_beyond_a_tile():
     slide, spots = in_a_row([100, 200, 2 * TILE - 52], side=100)
-    result_of, found = Lesson.result_of, spots.transformed(1, (0, 4), slide.shape)
-    [lesson] = lessons_of([Outlined(slide, "a", spots, None)], "spot", tmp_path, monkeypatch)
-    lesson.tiles = lesson.tiles[:2]
-    assert result_of(lesson, lambda _slide, _name, area: found.take(within(found, area))).matched == 3
+    found = spots.transformed(1, (0, 4), slide.shape)
+    trial = Trial("spot", list(tiles_of(Outlined(slide, "a", spots, None), ["spot"], 1, None, 6))[:2])
+    assert trial.result_of(lambda _slide, _name, area: found.take(within(found, area)), 1).matched == 3
 
 
 def test_nothing_of_a_subject_that_is_held_aside_is_taught(tmp_path, monkeypatch):
     slide, spots = in_a_row([100])
     [lesson] = lessons_of([Outlined(slide, name, spots, None) for name in "abc"], "spot", tmp_path, monkeypatch)
-    lesson.places = np.array([(k, 50, col) for k in range(len(lesson.tiles)) for col in (140, 300)])
-    lesson.features, taught = np.array([lesson.tiles[k].source.subject for k in lesson.places[:, 0]]), []
+    lesson.sample.places = np.array([(k, 50, col) for k in range(len(lesson.tiles)) for col in (140, 300)])
+    lesson.sample.features, taught = np.array([lesson.tiles[k].source.subject for k in lesson.sample.places[:, 0]]), []
     monkeypatch.setattr(
-        "nephrolens.training.teaching.fit_head", lambda features, *_: taught.append(set(features)) or Mock()
+        "nephrolens.training.sample.fit_head", lambda features, *_: taught.append(set(features)) or Mock()
     )
     monkeypatch.setattr(
         Lesson, "_finds", lambda _, __, tiles: {k: (lesson.marks[k].nearest, np.ones(2)) for k in tiles}

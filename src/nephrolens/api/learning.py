@@ -33,7 +33,8 @@ from nephrolens.segmentation.nuclei import gathered, nuclei_in_bands
 from nephrolens.settings import Finding, Names, PathName, Settings
 from nephrolens.settings.choices import ALL_CLASSES, DEFAULT_METHOD, NEEDS_TORCH, TRAINING_EPOCHS
 from nephrolens.training.lessons import Outlined, are_scribbles, fitting_pixel_size
-from nephrolens.training.teaching import LEAST_OUTLINES, teach
+from nephrolens.training.teaching import teach
+from nephrolens.training.trial import LEAST_OUTLINES
 
 if TYPE_CHECKING:
     from nephrolens.training.loop import Epoch
@@ -100,10 +101,11 @@ def _starting_point(slides: list[Outlined], classes: list[str], settings: Settin
     if settings.measuring.measure_at:
         return start, settings.measuring.measure_at
     is_scribbled = all(are_scribbles(one.structures.of_class(*classes)) for one in slides)
-    fitting = 0 if is_scribbled else fitting_pixel_size(slides, classes, (0.4, 4.0))
     if about.coarse_mpp and set(classes) <= {"glomerulus", "tuft"}:
-        return start, max(0 if full else fitting, *(working_mpp(one.slide, about.coarse_mpp) for one in slides))
-    return start, about.mpp if is_scribbled or set(classes) <= set(about.classes) else fitting
+        fitting = 0 if full or is_scribbled else fitting_pixel_size(slides, classes)
+        return start, max(fitting, *(working_mpp(one.slide, about.coarse_mpp) for one in slides))
+    is_known = set(classes) <= set(about.classes)
+    return start, about.mpp if is_scribbled or is_known else fitting_pixel_size(slides, classes)
 
 
 def _shipped_finds(one: Outlined, name: str, area: Structures) -> Structures | None:

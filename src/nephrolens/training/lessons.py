@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from nephrolens.core.classes import EXCLUDE, PARENT_CLASS, TRAINING_REGION
-from nephrolens.core.regions import is_found, named_area
+from nephrolens.core.regions import is_checked, named_area
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures, within
 from nephrolens.core.tiling import Box, grid
@@ -18,6 +18,7 @@ from nephrolens.segmentation.tissue import find_tissue
 
 TILE, MARGIN = 384, 32
 PIXELS_ACROSS = 60  # a typical object of the smallest class; of a wider one, a head sees too little at once
+PIXEL_SIZES = 0.4, 4.0  # the finest and the coarsest, in µm
 STROKE = 22  # a scribble's area over the square of its half width; a disc has 3, a long tubule 15
 
 
@@ -32,9 +33,7 @@ class Outlined:
 
     @cached_property
     def is_checked(self) -> np.ndarray:
-        """Which objects a person drew or checked. The rest are a model's own."""
-        is_reviewed = self.structures.objects.reindex(columns=["reviewed"])["reviewed"].eq(1).to_numpy()
-        return ~is_found(self.structures) | is_reviewed
+        return is_checked(self.structures)
 
     def complete_in(self, region: str | None) -> Structures:
         regions = self.regions or Structures.empty(self.slide.shape)
@@ -47,7 +46,7 @@ class Outlined:
         return replace(self, structures=self.structures.take(within(self.structures, area)), regions=regions)
 
 
-def fitting_pixel_size(slides: Sequence[Outlined], classes: Sequence[str], limits: tuple[float, float]) -> float:
+def fitting_pixel_size(slides: Sequence[Outlined], classes: Sequence[str]) -> float:
     """The pixel size at which the typical object of the smallest class that has no parent is easy to see."""
 
     def diameter(name: str) -> float:
@@ -57,7 +56,7 @@ def fitting_pixel_size(slides: Sequence[Outlined], classes: Sequence[str], limit
         return float(np.sqrt(4 / np.pi * np.percentile(areas, 75)))
 
     smallest = min(diameter(name) for name in classes if PARENT_CLASS.get(name) not in classes)
-    return round(float(np.clip(smallest / PIXELS_ACROSS, *limits)), 2)
+    return round(float(np.clip(smallest / PIXELS_ACROSS, *PIXEL_SIZES)), 2)
 
 
 def are_scribbles(objects: Structures) -> bool:
