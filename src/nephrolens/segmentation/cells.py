@@ -84,5 +84,7 @@ def _stand_alone(marker: np.ndarray, spots: np.ndarray) -> np.ndarray:
 def _ring(image: np.ndarray, points: np.ndarray, radius: float) -> np.ndarray:
     """The values on a circle around each point."""
     turn = np.linspace(0, 2 * np.pi, RAYS, endpoint=False)
-    ring = points[:, None] + np.rint(radius * np.column_stack([np.sin(turn), np.cos(turn)])).astype(int)
-    return image[*np.moveaxis(ring.clip(0, np.subtract(image.shape, 1)), 2, 0)]
+    ring, reach = np.rint(radius * np.column_stack([np.sin(turn), np.cos(turn)])).astype(int), int(radius) + 1
+    padded = cv2.copyMakeBorder(image, reach, reach, reach, reach, cv2.BORDER_REPLICATE)
+    strides = padded.shape[1], 1
+    return padded.take(((points + reach) @ strides)[:, None] + ring @ strides)
