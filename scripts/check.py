@@ -31,7 +31,8 @@ def provide_screen():
 def main():
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         provide_screen()
-    uv("tool", "run", "--python", PYTHON, "--with", "tox-uv>=1.40", "--from", "tox>=4.71", "tox", "run", *sys.argv[1:])
+    tox = "tool", "run", "--python", PYTHON, "--with", "tox-uv>=1.40", "--from", "tox>=4.71", "tox"
+    uv(*tox, "run-parallel", "--parallel", "all", "--parallel-no-spinner", *sys.argv[1:])
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import platformdirs
 import pytest
 from helpers import DATA, write_cohort
 from hypothesis import HealthCheck, settings
+from studies import without_reports
 
 import nephrolens
 from nephrolens.core.slide import Slide
@@ -32,6 +33,29 @@ def notices():
     said = []
     with nephrolens.reporting(on_notice=said.append):
         yield said
+
+
+@pytest.fixture
+def no_reports():
+    with without_reports():
+        yield
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """For a test of a report's tables and words. Matplotlib takes about half of its time."""
+
+    def rendered(figure, kind, dpi=200):
+        return bytes(4 * int(figure.get_figwidth() * dpi + 1e-8))
+
+    monkeypatch.setattr("nephrolens.plots.figure.rendered", rendered)
+
+
+@pytest.fixture
+def short_lessons(monkeypatch):
+    """For a test of where a taught model goes, and not of how good it is."""
+    monkeypatch.setattr("nephrolens.training.teaching.PIXELS", 4000)
+    monkeypatch.setattr("nephrolens.training.sample.VIEWS", 12)
 
 
 @pytest.fixture(scope="session")

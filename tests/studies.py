@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from functools import cache
+from unittest.mock import DEFAULT, patch
 
 import numpy as np
 import pandas as pd
@@ -49,8 +50,15 @@ def small_sheet(folder, names="ab", **columns):
     return write_sheet(folder, names, **columns)
 
 
+@contextmanager
+def without_reports():
+    """`run` then writes no report, which takes most of a small study's time."""
+    with patch.multiple("nephrolens.api.studies", write_comparison=DEFAULT, write_description=DEFAULT):
+        yield
+
+
 def measured(sheet, out):
-    """A study without the report, which takes most of a small run's time."""
+    """A study without read-outs or report."""
     return run_study(plan(out, read_sheet(sheet), Settings().changed(**QUICK)))
 
 

@@ -34,6 +34,7 @@ def test_the_icc_of_all_raters_is_shrout_and_fleiss():
     assert table.loc["0 and 1", "n"] == 7
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_scores_become_read_outs_and_grades_and_follow_their_slides(tmp_path):
     about = {"group": ["sham", "sham", "uuo", "uuo"], "subject": list("1234")}
     study = nephrolens.run(small_sheet(tmp_path, "abcd", **about), out := tmp_path / "study", **QUICK)

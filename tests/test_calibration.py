@@ -136,6 +136,7 @@ def test_nuclei_are_counted_as_scanned_when_measuring_coarsely(field):
     assert fine["nuclei_count"] > 10
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_even_a_normalised_study_marks_what_staining_explains_and_what_stands_out(field, tmp_path):
     write_structures(tmp_path / "a.geojson", field.structures.of_class("tuft", "glomerulus"), None)
     rows = []

@@ -305,6 +305,7 @@ def rejected(sheet, out):
     return nephrolens.run(sheet, out).summary().set_index("slide")["rejected"].to_dict()
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_corrections_and_notes_follow_a_slides_content_and_not_its_name(tmp_path, notices):
     study = nephrolens.run(sheet := small_sheet(tmp_path), out := tmp_path / "study", **QUICK)
     reject_a_tubule(out, "a")

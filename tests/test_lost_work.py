@@ -176,6 +176,7 @@ def test_a_killed_run_leaves_no_lock_and_goes_on(sheet, out, tmp_path):
 
 
 @pytest.mark.parametrize("damage", [lambda old: b"", lambda old: b"[]", lambda old: old[:99] + b"!" + old[100:]])
+@pytest.mark.usefixtures("blank_figures")
 def test_whatever_a_run_made_is_made_again_when_damaged(sheet, tmp_path, damage):
     out = tmp_path / "study"
     expected = nephrolens.run(sheet, out, stain="pas", features="nuclei", nuclei="watershed").table()

@@ -51,6 +51,7 @@ def write_sections(folder, kind, names):
         ("rois.zip", ["Kidney-1", "Kidney-2"]),
     ],
 )
+@pytest.mark.usefixtures("blank_figures")
 def test_sections_that_are_told_apart_by_a_number(tmp_path, kind, names):
     write_tiff(tmp_path / "a.tif", pink((100, 200)))
     write_sections(tmp_path, kind, names)

@@ -76,6 +76,7 @@ def zoned(monkeypatch):
     return asked
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_a_change_redoes_exactly_what_depends_on_it(tmp_path):
     sheet, out = small_sheet(tmp_path), tmp_path / "study"
 
@@ -225,6 +226,7 @@ def test_medulla_within_a_cortex_outline_is_not_cortex(tmp_path):
     assert sum(value for name, value in summary.items() if "share" in name) == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_run_finds_everything_and_segment_glomeruli_and_what_is_brought_wins(tmp_path, zoned):
     sheet, out = small_sheet(tmp_path, "a"), tmp_path / "study"
     assert nephrolens.segment(tmp_path / "a.tif").classes == ["glomerulus"]

@@ -123,6 +123,7 @@ def test_an_animal_without_a_blind_score_is_left_out_and_named(tmp_path, notices
         fit_score(replace(study, sheet_columns=["group"]), "group")
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_from_graded_slides_to_a_grade_for_a_new_one(tmp_path):
     for n in range(17):
         write_synthetic_slide(tmp_path / f"{n}.tif", n, n % 2, 400)

@@ -146,6 +146,7 @@ def test_the_command_recognises_the_stain(field, stain, tmp_path):
     assert row["positive_fraction"] == pytest.approx(rows(image, stain).loc["tissue", "positive_fraction"])
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_studys_quantities_are_read_outs(field, tmp_path):
     sheet, truth = [], {}
     write_structures(tmp_path / "a.geojson", field.structures.of_class("glomerulus", "tubule"), None)

@@ -154,6 +154,7 @@ def test_one_id_in_two_groups_is_two_cases_until_they_are_paired(tmp_path):
     assert pd.read_csv(tmp_path / "study" / "animals.csv")["group"].tolist() == ["sham", "uuo"]
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_case_keeps_its_kidneys_apart_when_another_column_is_compared(tmp_path):
     sheet = small_sheet(tmp_path, "abc", subject=[1, 1, 2], group=["sham", "uuo", "uuo"], sex=[*"mmf"])
     nephrolens.run(sheet, tmp_path / "study", by="sex", control="m", **QUICK)

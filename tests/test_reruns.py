@@ -44,6 +44,7 @@ def assert_as_fresh(study, sheet, **how):
 
 
 @pytest.mark.parametrize("source", ["study", "sheet.csv"])
+@pytest.mark.usefixtures("no_reports")
 def test_a_corrected_pixel_size_counts_and_stays(tmp_path, source):
     sheet, out = small_sheet(tmp_path, mpp=[None, 0.25]), tmp_path / "study"
     nephrolens.run(sheet, out, mpp=1, **QUICK)
@@ -53,6 +54,7 @@ def test_a_corrected_pixel_size_counts_and_stays(tmp_path, source):
     assert_as_fresh(nephrolens.run(tmp_path / source, out, defaults=True, **QUICK), sheet)
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_the_measuring_resolution_and_the_colours_follow_the_sheet(tmp_path):
     how = {"features": "color", "normalise": True, "stain_vectors": "macenko"}
     small_sheet(tmp_path, "abc", mpp=[0.5, 0.5, 1])
@@ -61,6 +63,7 @@ def test_the_measuring_resolution_and_the_colours_follow_the_sheet(tmp_path):
 
 
 @pytest.mark.parametrize("features", ["pathomics", "histolens"])
+@pytest.mark.usefixtures("no_reports")
 def test_a_correction_costs_only_the_objects_that_it_changes(tmp_path, monkeypatch, features):
     sheet, out, how = small_sheet(tmp_path, "a"), tmp_path / "study", {"stain": "pas", "features": features}
     before = nephrolens.run(sheet, out, **how).table()
@@ -79,6 +82,7 @@ def test_a_correction_costs_only_the_objects_that_it_changes(tmp_path, monkeypat
     pd.testing.assert_frame_equal(after, nephrolens.run(out).table(), check_exact=True)
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_the_tissue_of_a_large_slide_is_found_once(tmp_path, monkeypatch):
     sheet, out = small_sheet(tmp_path, "a"), tmp_path / "study"
     usual = nephrolens.run(sheet, tmp_path / "small", **QUICK).summary()
@@ -91,6 +95,7 @@ def test_the_tissue_of_a_large_slide_is_found_once(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("sides", "is_human"), [((170, 170, 100), True), ((*[100] * 7, 170), False)])
+@pytest.mark.usefixtures("no_reports")
 def test_sclerosis_is_called_in_all_slides_or_in_none(tmp_path, monkeypatch, notices, sides, is_human):
     def find(slide, *_):
         side = sides["abcdefgh".index(slide.name)] * 2
@@ -116,6 +121,7 @@ def test_sclerosis_is_called_in_all_slides_or_in_none(tmp_path, monkeypatch, not
     assert list(stated.notna()) == [is_human] * (len(sides) - 1) + [not is_human]
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_a_rerun_keeps_each_choice_until_it_is_taken_back(tmp_path):
     def command(*words):
         result = CliRunner().invoke(app, ["run", str(sheet), "--out", str(tmp_path / "study"), *words])
@@ -131,6 +137,7 @@ def test_a_rerun_keeps_each_choice_until_it_is_taken_back(tmp_path):
     assert command("--defaults", "--features=morphology")[0] == nephrolens.Settings(features="morphology")
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_no_comparison_outlives_its_groups(tmp_path):
     sheet, out = small_sheet(tmp_path, group=["sham", "uuo"], subject=[1, 2]), tmp_path / "study"
     nephrolens.run(sheet, out, control="uuo", **QUICK)
@@ -166,6 +173,7 @@ def test_a_sheet_from_another_computer_moves_as_a_whole(tmp_path):
     assert [one.files["slide"].exists() for one in read_sheet(tmp_path / "sheet.csv")] == [True, False]
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_a_study_moves_with_the_files_that_its_settings_name(tmp_path, monkeypatch):
     sheet = small_sheet(tmp_path / "here", "a")
     monkeypatch.chdir(sheet.parent)

@@ -86,6 +86,7 @@ def test_a_correction_reaches_an_old_studys_table(with_slides):
     assert Study.open(with_slides).summary()["rejected"].tolist() == [1, 1]
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_an_old_study_goes_on_finding_glomeruli_and_takes_a_corrected_pixel_size(with_slides):
     content = json.loads((with_slides / "study.json").read_bytes())
     for row in content["slides"]:

@@ -50,6 +50,7 @@ def test_a_study_holds_what_measure_gives_and_a_report(finished_study, cohort):
     assert (animals[["interstitial_fraction", "mesangial_index"]].diff().loc["injured"] > 0).all()
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_only_what_changed_is_done_again(sheet, tmp_path):
     def cancel(stage, *_):
         if stage.startswith(("Slide 4", "Slide 5", "Slide 6")):
@@ -69,6 +70,7 @@ def test_only_what_changed_is_done_again(sheet, tmp_path):
     assert "shape2D_Perimeter" in nephrolens.run(study.path, features="radiomics").table()
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_one_broken_slide_is_reported_and_the_rest_finish(sheet, tmp_path):
     sheet.with_name("injured2.tif").write_bytes(b"no image")
     with pytest.raises(InputError, match=r"1 of 6 slides failed(.|\n)*injured2"):
@@ -77,6 +79,7 @@ def test_one_broken_slide_is_reported_and_the_rest_finish(sheet, tmp_path):
     assert "for want of a partner: 002" in (tmp_path / "out" / "report.html").read_text("utf-8")
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_corrections_refresh_their_rows_and_survive_a_run(study):
     before = work_on(study)
     tubules = before.by_class["tubule"]
@@ -88,6 +91,7 @@ def test_corrections_refresh_their_rows_and_survive_a_run(study):
     assert len(undone(after).by_class["tubule"]) == len(tubules)
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_a_study_is_measured_at_its_coarsest_pixel_size_and_normalised_on_request(tmp_path):
     (tmp_path / "in").mkdir()
     for name, mpp, gamma in (("fine", 0.25, 1), ("coarse", 0.5, 1.5)):

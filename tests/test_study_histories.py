@@ -9,7 +9,7 @@ from threading import Lock
 import numpy as np
 import pandas as pd
 import pytest
-from studies import SIZE, accept, add, redraw, reject, work_on, write_slide
+from studies import SIZE, accept, add, redraw, reject, without_reports, work_on, write_slide
 
 import nephrolens
 from nephrolens.cohort.planning import plan
@@ -82,7 +82,8 @@ class Lab:
         for entry in fresh.entries:
             for what, outlines in self.drawn.get(self.slides[entry.name], {}).items():
                 fresh.folder(entry).write(what, outlines)
-        fresh = nephrolens.run(self.home / "sheet.csv", fresh.path, **self.choices)
+        with without_reports():
+            fresh = nephrolens.run(self.home / "sheet.csv", fresh.path, **self.choices)
         pd.testing.assert_frame_equal(study.table(), fresh.table())
         assert (study.path / "summary.csv").read_bytes() == (fresh.path / "summary.csv").read_bytes()
 
@@ -169,7 +170,8 @@ class Lab:
         assert Study.open(self.out).table()["slide"].nunique() >= 2
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.usefixtures("blank_figures")
 def test_any_history_equals_a_fresh_run(seed, tmp_path):
     lab = Lab(tmp_path / "lab", seed)
     steps = [lab.edit, lab.edit, lab.change_a_setting, lab.rename, lab.move, lab.cancel, lab.kill, lab.rerun] * 2

@@ -90,6 +90,7 @@ def test_scribbles_are_not_taken_for_outlines(spotted, tmp_path):
     assert nephrolens.evaluate(found, labels)["f1"].item() > 0.8
 
 
+@pytest.mark.usefixtures("short_lessons")
 def test_the_shipped_model_stays_where_it_does_better(tmp_path, notices, monkeypatch):
     tissue = generate(6, 640, mpp=1.0)
     slide, glomeruli = Slide.from_arrays([tissue.image], 1.0), tissue.structures.of_class("glomerulus")

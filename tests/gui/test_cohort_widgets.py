@@ -198,6 +198,7 @@ def test_patterns_are_a_layer_with_names(viewer, dock, study):
     assert (panel.embedding.currentText(), panel.slide.currentText(), panel.name.text()) == ("features", "", "fibrosis")
 
 
+@pytest.mark.usefixtures("short_lessons")
 def test_a_taught_model_is_used_next(dock, cohort, tmp_path, monkeypatch):
     panel, sheet = dock("Train"), tmp_path / "one.csv"
     (tmp_path / "a.geojson").write_text(cohort.with_name("control0.geojson").read_text().replace("tubule", "cast"))

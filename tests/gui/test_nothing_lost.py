@@ -103,6 +103,7 @@ def test_a_region_keeps_its_hole_and_outlasts_its_layer(viewer, dock, imported, 
     assert area_with(square * 10 + 400) == 300**2 - 100**2 + 10**2
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_a_studys_choices_stay_out_of_the_next(dock, tmp_path):
     groups = {"group": ["sham", "uuo"], "subject": [1, 1]}
     panel, compare = dock("Study"), dock("Compare")

@@ -156,6 +156,7 @@ def test_a_click_or_box_outlines_what_was_missed_and_a_plain_layer_is_enough(vie
         viewer.reset_view()
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_a_gallery_of_the_whole_study_takes_many_verdicts_at_once(dock, tmp_path):
     study = nephrolens.run(small_sheet(tmp_path), tmp_path / "study", **QUICK)
     session = (review := dock("Review")).session
@@ -189,6 +190,7 @@ def test_an_object_of_another_slide_shows_large_and_a_tool_opens_that_slide(view
     assert session.pen.tool.name == "Brush" and not review.selection.closeup.is_shown
 
 
+@pytest.mark.usefixtures("short_lessons")
 def test_a_study_of_one_slide_learns_a_new_class_from_corrections(dock, tmp_path, monkeypatch):
     image, casts = pink((480, 480)), [(row, col) for row in range(60, 480, 120) for col in range(60, 480, 120)]
     for centre in casts:

@@ -41,6 +41,7 @@ def paste(qtbot, grid, text, top, left, bottom=None):
     qtbot.keyClick(grid, Qt.Key.Key_V, Qt.KeyboardModifier.ControlModifier)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_from_an_excel_sheet_to_a_study_that_the_saved_command_repeats(viewer, dock, slides, tmp_path):
     names = ["control0", "control1", "injured0", "injured1"]
     sheet = pd.DataFrame({"Slide": names, "Mouse": [1, 2, 3, 4], "Group": [name[:-1] for name in names]})
@@ -72,6 +73,7 @@ def test_what_was_typed_and_pasted_comes_back_with_any_new_slide(dock, slides, q
     assert (cells["slide"][-1], list(cells)[-1]) == ("new.tif", "grade")
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_changed_settings_come_back_until_the_study_runs_elsewhere(dock, study):
     panel = dock("Study")
     panel.session.open_study(study)
@@ -98,6 +100,7 @@ def test_a_failed_slide_is_marked_and_the_control_that_mends_it_is_shown(dock, t
     assert not panel.sheet.item(0, 0).toolTip()
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_a_folder_opened_again_has_its_studys_latest_sheet_and_all_its_work(viewer, dock, slides, tmp_path):
     panel = dock("Study")
     panel.session.set("features", "morphology")
