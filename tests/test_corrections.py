@@ -96,6 +96,14 @@ def test_a_later_verdict_on_a_redrawn_object_keeps_the_drawing(drawn):
     assert not after(found, redrawn, editing.rejected)
 
 
+def test_what_was_redrawn_and_reclassified_is_still_there_but_a_rejected_tuft_is_not_its_glomerulus():
+    listed, redrawn = square(10, 50), partial(editing.redrawn, drawn=square(10, 45))
+    cast = after(listed, redrawn, partial(editing.reclassified, name="cast"))
+    assert editing.Scene(SHAPE, {"cast": cast}).present(listed).classes == ["cast"]
+    around = editing.Scene(SHAPE, {"glomerulus": cast.assign(**{"class": "glomerulus"})})
+    assert not around.present(listed.assign(**{"class": "tuft"}))
+
+
 def test_accepting_what_was_reclassified_keeps_its_class():
     assert after(square(10, 20), partial(editing.reclassified, name="cast"), editing.accepted).classes == ["cast"]
 

@@ -103,7 +103,10 @@ class Scene:
         if near and (shared := masks.overlaps(near, one) / np.minimum(near.areas, one.areas[0])).max() > MOSTLY:
             return near.take(np.array([(near.areas * (shared > MOSTLY)).argmax()]))
         near = self.near(box, *{*self.by_class, *(name for edit in self.edits for name in edit.classes)})
-        return near.take((near.boxes == box).all(axis=1) & (near.areas == one.areas[0]))
+        kin = [name for pair in PARENT_CLASS.items() if one.classes[0] in pair for name in pair]
+        is_like = masks.overlaps(near, one) > MOSTLY * np.maximum(near.areas, one.areas[0])
+        is_same = (near.boxes == box).all(axis=1) & (near.areas == one.areas[0])
+        return near.take(np.flatnonzero(is_same | (is_like & is_marked(near, "reviewed") & ~near.is_class(*kin)))[:1])
 
     def last_seen(self, one: Structures) -> Structures:
         """An object that has gone, with any edits that were made before it was rejected."""
