@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pandas as pd
 from common import real_data
-from robustness import as_jpeg, nonsense, nuclei_counts, teaching, teaching_crowds, zones
+from robustness import as_jpeg, nonsense, nuclei_counts, teaching, teaching_crowds, teaching_scribbles, zones
 from scoring import HUMAN, MOUSE, hits, rows_of, show, slide_of, species_of, true_compartments, true_glomeruli
 from sklearn.metrics import roc_auc_score
 
@@ -167,7 +167,7 @@ PARTS = {
     part.__name__: part
     for part in (
         *(glomeruli, compartments, zones, pixel_sizes, nuclei, nuclei_counts),
-        *(nonsense, teaching, teaching_crowds, gabor, boundary, stain),
+        *(nonsense, teaching, teaching_crowds, teaching_scribbles, gabor, boundary, stain),
     )
 }
 

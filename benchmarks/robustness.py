@@ -5,6 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pandas as pd
 from common import real_data
@@ -15,6 +16,7 @@ import nephrolens
 from nephrolens.analysis.agreement import overlap
 from nephrolens.core.slide import Slide
 from nephrolens.core.structures import Structures
+from nephrolens.core.tiling import Box
 from nephrolens.io.slides import open_slide
 from nephrolens.segmentation.learned.plausibility import check_kidney
 from nephrolens.training.augmenting import density_of
@@ -121,7 +123,23 @@ def found_by(model, slide, name):
     return nephrolens.segment(slide, model=model, classes=name, skip_checks=True)
 
 
-def teaching(role, cases=teaching_cases, new_names=("new class",)):
+def scribbled(taught, truth):
+    """A straight stroke across each object, and an arc of background beside it."""
+    rng, (strokes, arcs) = np.random.default_rng(0), np.zeros((2, *truth.shape), np.int32)
+    whole = Box.of(truth.shape)
+    is_free, (rows, cols) = ~truth.cover(whole), np.indices(truth.shape)
+    for k, (row, col) in enumerate(taught.inner_points):
+        inside, radius, turn = taught.mask(k, whole), np.sqrt(taught.areas[k] / np.pi), rng.uniform(0, np.pi)
+        along = (cols - col) * np.cos(turn) + (rows - row) * np.sin(turn)
+        across = (cols - col) * np.sin(turn) - (rows - row) * np.cos(turn)
+        half_width, away = max(radius / 24, 0.5), cv2.distanceTransform((~inside).view(np.uint8), cv2.DIST_L2, 3)
+        strokes[inside & (abs(along) < 0.7 * radius) & (abs(across) <= half_width)] = k + 1
+        arcs[is_free & (abs(away - max(radius / 5, 2)) <= half_width) & (across > radius / 2)] = k + 1
+    drawn = {taught.classes[0]: strokes, "background": arcs}
+    return Structures.concat([Structures.from_labels(labels, name) for name, labels in drawn.items()])
+
+
+def teaching(role, cases=teaching_cases, new_names=("new class",), by_scribbles=False):
     """A dozen objects by lot are taught, as a known class and as a new one. The rest of that slide is scored."""
     results = []
     with tempfile.TemporaryDirectory() as folder:
@@ -135,9 +153,10 @@ def teaching(role, cases=teaching_cases, new_names=("new class",)):
                 results.append(([key], overlap(found, rest), hits(found, rest)))
 
             score(found_by(None, slide, truth.classes[0]), f"{title}: shipped")
-            for name in (*truth.classes, *new_names):
-                start = time.perf_counter()
-                nephrolens.train([Outlined(slide, title, taught.assign(**{"class": name}), None)], model)
+            for name in new_names if by_scribbles else (*truth.classes, *new_names):
+                drawn = taught.assign(**{"class": name})
+                drawn, start = scribbled(drawn, truth) if by_scribbles else drawn, time.perf_counter()
+                nephrolens.train([Outlined(slide, title, drawn, None)], model)
                 print(f"{title}, {name}: taught in {time.perf_counter() - start:.0f} s")
                 score(found_by(model, slide, name), f"{title}: {name}")
     return show("Teaching", results, ["f1", "precision", "recall", "dice", "area_bias"])
@@ -145,3 +164,8 @@ def teaching(role, cases=teaching_cases, new_names=("new class",)):
 
 def teaching_crowds(role):
     return teaching(role, crowded_cases)
+
+
+def teaching_scribbles(role):
+    cases = [case for case in (*teaching_cases(role), *crowded_cases(role)) if "reversed" not in case[0]]
+    return teaching(role, lambda _: cases, by_scribbles=True)

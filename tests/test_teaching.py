@@ -21,7 +21,7 @@ from nephrolens.segmentation.learned.description import Description
 from nephrolens.segmentation.learned.model import Model, load_model, shipped
 from nephrolens.settings import Settings
 from nephrolens.training.kinds import DOUBTFUL, GUESSED, Marks
-from nephrolens.training.lessons import MARGIN, TILE, Outlined, tiles_of
+from nephrolens.training.lessons import MARGIN, TILE, Outlined, fitting_pixel_size, tiles_of
 from nephrolens.training.sample import Sample
 from nephrolens.training.teaching import Lesson
 from nephrolens.training.trial import Result, Trial
@@ -75,7 +75,7 @@ def test_a_find_that_touches_what_was_rejected_is_not_taught():
     assert set(finds[marks.kinds == GUESSED]) == {3}
 
 
-def test_scribbles_are_not_taken_for_outlines(spotted, tmp_path):
+def test_scribbles_are_not_taken_for_outlines(spotted, tmp_path, notices):
     image, labels = spotted
     strokes, background = np.zeros((2, 640, 640), np.int32)
     for label, (row, col) in enumerate(Structures.from_labels(labels, "").centroids.astype(int)[::2].tolist(), 1):
@@ -85,9 +85,17 @@ def test_scribbles_are_not_taken_for_outlines(spotted, tmp_path):
         [Structures.from_labels(strokes, "deposit"), Structures.from_labels(background * (labels == 0), "Background")]
     )
     nephrolens.train([Outlined(Slide.from_arrays([image], 1.0), "a", drawn, None)], tmp_path / "a.onnx")
+    assert "Scribbles don't test edges" in notices[-1]
     found = nephrolens.segment(image, mpp=1, model=tmp_path / "a.onnx")
     assert found.classes == ["deposit"]
     assert nephrolens.evaluate(found, labels)["f1"].item() > 0.8
+
+
+@pytest.mark.parametrize(("stroke", "mpp", "fitting"), [((8, 270), 0.5, 3), ((1, 270), 0.5, 1), ((1, 18), 2.5, 1)])
+def test_a_stroke_tells_the_size_of_its_object_and_stays_visible(stroke, mpp, fitting):
+    slide = Slide.from_arrays([pink((300, 300))], mpp)
+    drawn = Outlined(slide, "a", Structures.from_box(Box(0, 0, *stroke), "spot", slide.shape), None)
+    assert fitting_pixel_size([drawn], ["spot"]) == pytest.approx(fitting, abs=0.02)
 
 
 @pytest.mark.usefixtures("short_lessons")

@@ -32,7 +32,7 @@ from nephrolens.segmentation.learned.model import Model, load_model, shipped
 from nephrolens.segmentation.nuclei import gathered, nuclei_in_bands
 from nephrolens.settings import Finding, Names, PathName, Settings
 from nephrolens.settings.choices import ALL_CLASSES, DEFAULT_METHOD, NEEDS_TORCH, TRAINING_EPOCHS
-from nephrolens.training.lessons import Outlined, are_scribbles, fitting_pixel_size
+from nephrolens.training.lessons import Outlined, fitting_pixel_size
 from nephrolens.training.teaching import teach
 from nephrolens.training.trial import LEAST_OUTLINES
 
@@ -100,12 +100,10 @@ def _starting_point(slides: list[Outlined], classes: list[str], settings: Settin
         raise InputError(f"{start.path.name} was not trained by NephroLens, and can't be taught: leave out --model.")
     if settings.measuring.measure_at:
         return start, settings.measuring.measure_at
-    is_scribbled = all(are_scribbles(one.structures.of_class(*classes)) for one in slides)
     if about.coarse_mpp and set(classes) <= {"glomerulus", "tuft"}:
-        fitting = 0 if full or is_scribbled else fitting_pixel_size(slides, classes)
+        fitting = 0 if full else fitting_pixel_size(slides, classes)
         return start, max(fitting, *(working_mpp(one.slide, about.coarse_mpp) for one in slides))
-    is_known = set(classes) <= set(about.classes)
-    return start, about.mpp if is_scribbled or is_known else fitting_pixel_size(slides, classes)
+    return start, about.mpp if set(classes) <= set(about.classes) else fitting_pixel_size(slides, classes)
 
 
 def _shipped_finds(one: Outlined, name: str, area: Structures) -> Structures | None:
@@ -121,9 +119,11 @@ def _shipped_finds(one: Outlined, name: str, area: Structures) -> Structures | N
 def _in_words(row: Any) -> str:
     def result(prefix: str) -> str:
         matched, overlap, found = (row[prefix + name] for name in ("matched", "overlap", "found"))
-        return f"{matched:.0f}, with a mean overlap of {overlap:.2f}, and {found:,.0f} in all on the tissue tried"
+        fit = f"covering {overlap:.0%} of a stroke" if row["scribbled"] else f"with a mean overlap of {overlap:.2f}"
+        return f"{matched:.0f}, {fit}, and {found:,.0f} in all on the tissue tried"
 
-    words = f"Of {row['outlines']} outlines of {row['class']}, each held aside in turn, it found {result('')}."
+    drawn = "scribbles" if row["scribbled"] else "outlines"
+    words = f"Of {row['outlines']} {drawn} of {row['class']}, each held aside in turn, it found {result('')}."
     if pd.notna(row.get("shipped_matched")):
         words += f" The shipped model found {result('shipped_')}."
     if not row["used"]:
@@ -131,6 +131,7 @@ def _in_words(row: Any) -> str:
             f"{words} That is no clear gain, so the shipped model stays in use for {row['class']}: "
             "outline more of what it gets wrong."
         )
+    words += " Scribbles don't test edges, so areas can be far off: to measure them, teach outlines." * row["scribbled"]
     return words + " That is poor: outline more, or try --full." * (row["matched"] < row["outlines"] / 2)
 
 

@@ -4,9 +4,10 @@ import cv2
 import numpy as np
 
 from nephrolens.training.examples import cores
-from nephrolens.training.lessons import Tile
+from nephrolens.training.lessons import PIXELS_ACROSS, Tile
 
 RIM = 3  # pixels around an outline that are surely not more of it
+REACH = 0.6 * PIXELS_ACROSS  # pixels around a stroke that may be more of its object
 INSIDE, RIMS, BACKGROUND, MISTAKES, GUESSED, GUESSED_RIMS, DOUBTFUL = range(7)
 # The share of a lesson that each kind makes.
 SHARES = np.array([0.3, 0.15, 0.4, 0.15, 0.15, 0.075, 0])
@@ -26,12 +27,12 @@ class Marks:
         inside, away = labels > 0, _distance_from(labels)
         if is_scribbled:
             others = np.any(list(tile.labels.values()), axis=0)
-            kinds = np.select([inside, tile.background | others, away < 8 * RIM], [INSIDE, RIMS, DOUBTFUL], BACKGROUND)
+            kinds = np.select([inside, tile.background | others, away < REACH], [INSIDE, RIMS, DOUBTFUL], BACKGROUND)
         else:
             kinds = np.select([inside, tile.background | (away <= RIM)], [INSIDE, RIMS], BACKGROUND)
         grown = cv2.dilate(labels.astype(np.float32), None, iterations=2 * RIM).astype(np.int32)
         self.tile, self.kinds = tile, np.where(tile.usable, kinds, DOUBTFUL).astype(np.uint8)
-        self.nearest = np.where(inside, labels, grown)
+        self.nearest, self.is_scribbled = np.where(inside, labels, grown), is_scribbled
         self.cores = inside if is_scribbled else _cores(labels)
 
     def doubt(self, is_likely: np.ndarray) -> None:
@@ -51,7 +52,8 @@ class Marks:
         guesses, is_open = finds * is_sure[finds], self.tile.usable & ~is_known
         away = _distance_from(guesses)
         self.kinds[is_open & cv2.erode((guesses > 0).view(np.uint8), None).view(bool)] = GUESSED
-        self.kinds[is_open & (finds == 0) & (away > 1) & (away <= RIM + 1)] = GUESSED_RIMS
+        if not self.is_scribbled:  # what is found from strokes ends too soon
+            self.kinds[is_open & (finds == 0) & (away > 1) & (away <= RIM + 1)] = GUESSED_RIMS
         self.cores |= _cores(guesses)
 
 

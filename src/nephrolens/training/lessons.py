@@ -19,6 +19,7 @@ from nephrolens.segmentation.tissue import find_tissue
 TILE, MARGIN = 384, 32
 PIXELS_ACROSS = 60  # a typical object of the smallest class; of a wider one, a head sees too little at once
 PIXEL_SIZES = 0.4, 4.0  # the finest and the coarsest, in µm
+STROKE_SPAN = 0.75  # of its object's diameter
 STROKE = 22  # a scribble's area over the square of its half width; a disc has 3, a long tubule 15
 
 
@@ -49,14 +50,20 @@ class Outlined:
 def fitting_pixel_size(slides: Sequence[Outlined], classes: Sequence[str]) -> float:
     """The pixel size at which the typical object of the smallest class that has no parent is easy to see."""
 
-    def diameter(name: str) -> float:
-        areas = np.concatenate(
-            [one.structures.areas[one.structures.is_class(name)] * one.slide.mpp**2 for one in slides]
-        )
-        return float(np.sqrt(4 / np.pi * np.percentile(areas, 75)))
+    def fitting(name: str) -> float:
+        sizes = [_pixel_sizes(one.structures.of_class(name), one.slide.mpp) for one in slides]
+        return float(np.percentile(np.concatenate(sizes), 75))
 
-    smallest = min(diameter(name) for name in classes if PARENT_CLASS.get(name) not in classes)
-    return round(float(np.clip(smallest / PIXELS_ACROSS, *PIXEL_SIZES)), 2)
+    smallest = min(fitting(name) for name in classes if PARENT_CLASS.get(name) not in classes)
+    return round(float(np.clip(smallest, *PIXEL_SIZES)), 2)
+
+
+def _pixel_sizes(objects: Structures, mpp: float) -> np.ndarray:
+    """The one that suits each object. A stroke tells its object's size, but must not vanish in pixels of over 1 µm."""
+    if not are_scribbles(objects):
+        return np.sqrt(4 / np.pi * objects.areas) * mpp / PIXELS_ACROSS
+    lengths = np.hypot(*(objects.boxes[:, 2:] - objects.boxes[:, :2]).T).clip(1)
+    return np.minimum(lengths * mpp / STROKE_SPAN / PIXELS_ACROSS, (objects.areas / lengths * mpp).clip(1))
 
 
 def are_scribbles(objects: Structures) -> bool:
@@ -64,7 +71,8 @@ def are_scribbles(objects: Structures) -> bool:
     ratios = []
     for k in np.flatnonzero(objects.areas)[:: len(objects) // 30 + 1]:
         mask = objects.mask(k, objects.bounds(np.array([k])).grown(1)).view(np.uint8)
-        ratios.append(objects.areas[k] / cv2.distanceTransform(mask, cv2.DIST_L2, 5).max() ** 2)
+        half_width = cv2.distanceTransform(mask, cv2.DIST_L2, 5).max() - 0.5  # to the edge of a pixel, not its middle
+        ratios.append(objects.areas[k] / half_width**2)
     return bool(ratios) and bool(np.median(ratios) > STROKE)
 
 

@@ -128,7 +128,7 @@ class Lesson:
         usual = np.median(self._tried(finds)[1])
         for marks, (labels, confidence) in zip(self.marks, finds.values(), strict=True):
             marks.reconsider(labels, confidence >= ALIKE * usual)
-            if usual and not self.trial.is_scribbled:
+            if usual:
                 marks.guess(labels, (confidence >= SURE * usual) & (np.bincount(labels.ravel()) >= 2 * self.least_area))
 
     def _held_aside(self) -> np.ndarray:
@@ -194,6 +194,7 @@ def teach(
         heads.append(head)
         limits[name] = (lesson.least_area * mpp**2, least)
         row = {"class": name, "outlines": len(result.scores), "used": before is None or result.beats(before)}
+        row["scribbled"] = lesson.trial.is_scribbled
         for prefix, one in {"": result, "shipped_": before}.items():
             row |= (
                 {f"{prefix}matched": one.matched, f"{prefix}overlap": one.scores.mean(), f"{prefix}found": one.found}
