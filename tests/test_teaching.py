@@ -20,7 +20,7 @@ from nephrolens.io.outlines import write_structures
 from nephrolens.segmentation.learned.description import Description
 from nephrolens.segmentation.learned.model import Model, load_model, shipped
 from nephrolens.settings import Settings
-from nephrolens.training.kinds import DOUBTFUL, GUESSED, Marks
+from nephrolens.training.kinds import DOUBTFUL, GUESSED, INSIDE, RIMS, Marks
 from nephrolens.training.lessons import MARGIN, TILE, Outlined, fitting_pixel_size, tiles_of
 from nephrolens.training.sample import Sample
 from nephrolens.training.teaching import Lesson
@@ -125,6 +125,17 @@ def test_finding_the_same_outlines_among_many_more_is_no_gain():
     assert not Result(np.full(12, 0.85), 200).beats(before)
     assert not Result(np.tile([0.9, 0.72], 6), 100).beats(before)  # a lead that chance explains
     assert Result(np.full(12, 0.8), 100).beats(Result(np.repeat([0.8, 0], 6), 20))
+
+
+def test_scribbles_of_a_tuft_are_no_background_of_its_glomerulus_and_cannot_fine_tune(tmp_path, monkeypatch):
+    slide, strokes = in_a_row([100, 110, 120], side=2)
+    names = ["glomerulus", "tuft", "tubule"]
+    drawn = Outlined(slide, "a", strokes.assign(**{"class": names}), None)
+    kinds = Marks(next(tiles_of(drawn, names, 1, None, 1)), "glomerulus", True).kinds
+    assert kinds[MARGIN + 20, MARGIN + 100 :: 10][:3].tolist() == [INSIDE, DOUBTFUL, RIMS]
+    monkeypatch.setattr(learning, "can_train", lambda: True)
+    with pytest.raises(InputError, match="fine-tuning needs outlines"):
+        nephrolens.train([drawn], tmp_path / "a.onnx", full=True)
 
 
 def test_too_few_outlines(slide, tissue, tmp_path):

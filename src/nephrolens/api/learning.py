@@ -32,7 +32,7 @@ from nephrolens.segmentation.learned.model import Model, load_model, shipped
 from nephrolens.segmentation.nuclei import gathered, nuclei_in_bands
 from nephrolens.settings import Finding, Names, PathName, Settings
 from nephrolens.settings.choices import ALL_CLASSES, DEFAULT_METHOD, NEEDS_TORCH, TRAINING_EPOCHS
-from nephrolens.training.lessons import Outlined, fitting_pixel_size
+from nephrolens.training.lessons import Outlined, are_scribbles, fitting_pixel_size
 from nephrolens.training.teaching import teach
 from nephrolens.training.trial import LEAST_OUTLINES
 
@@ -91,6 +91,15 @@ def _classes(slides: list[Outlined], settings: Settings) -> list[str]:
     return classes
 
 
+def _refuse_scribbles(one: Outlined, classes: list[str]) -> None:
+    for name in classes:
+        if are_scribbles(one.structures.of_class(name)):
+            raise InputError(
+                f"{one.slide.name} has scribbles of {name}, and fine-tuning needs outlines: leave out --full. "
+                "If the objects are really that thin, draw a region called `training` around them."
+            )
+
+
 def _starting_point(slides: list[Outlined], classes: list[str], settings: Settings, full: bool) -> tuple[Model, float]:
     """The model to start from, and the pixel size to learn at."""
     own = settings.finding.model
@@ -131,8 +140,11 @@ def _in_words(row: Any) -> str:
             f"{words} That is no clear gain, so the shipped model stays in use for {row['class']}: "
             "outline more of what it gets wrong."
         )
-    words += " Scribbles don't test edges, so areas can be far off: to measure them, teach outlines." * row["scribbled"]
-    return words + " That is poor: outline more, or try --full." * (row["matched"] < row["outlines"] / 2)
+    is_poor = row["matched"] < row["outlines"] / 2
+    if row["scribbled"]:
+        words += " That is poor: scribble more." * is_poor
+        return f"{words} Scribbles don't test edges, so areas can be far off: to measure them, teach outlines."
+    return words + " That is poor: outline more, or try --full." * is_poor
 
 
 def train(
@@ -174,6 +186,8 @@ def train(
     slides = [one for one in slides if one.structures.is_class(*names).any()]
     for one in slides:
         one.slide.require_color("teaching")
+        if full and not one.complete_in(region):
+            _refuse_scribbles(one, names)
     start, size = _starting_point(slides, names, settings, full)
     if full and epochs:
         from nephrolens.training.fine_tuning import fine_tune

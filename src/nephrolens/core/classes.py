@@ -37,6 +37,11 @@ def canonical(name: object) -> str:
     return _SPELLINGS.get(name.lower(), name)
 
 
+def are_nested(one: str, other: str) -> bool:
+    """Whether either class is a part of the other."""
+    return PARENT_CLASS.get(one) == other or PARENT_CLASS.get(other) == one
+
+
 def counted(name: str, count: int) -> str:
     """A number of objects in words, such as `3 glomeruli`."""
     if name in ZONES or name == "interstitium":

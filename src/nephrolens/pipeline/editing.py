@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 import cv2
 import numpy as np
 
-from nephrolens.core.classes import COMPARTMENTS, PARENT_CLASS, ZONES
+from nephrolens.core.classes import COMPARTMENTS, PARENT_CLASS, ZONES, are_nested
 from nephrolens.core.errors import InputError
 from nephrolens.core.regions import is_checked, is_marked
 from nephrolens.core.structures import TAG, Structures
@@ -103,7 +103,7 @@ class Scene:
         if near and (shared := masks.overlaps(near, one) / np.minimum(near.areas, one.areas[0])).max() > MOSTLY:
             return near.take(np.array([(near.areas * (shared > MOSTLY)).argmax()]))
         near = self.near(box, *{*self.by_class, *(name for edit in self.edits for name in edit.classes)})
-        kin = [name for pair in PARENT_CLASS.items() if one.classes[0] in pair for name in pair]
+        kin = [name for name in near.classes if are_nested(name, one.classes[0])]
         is_like = masks.overlaps(near, one) > MOSTLY * np.maximum(near.areas, one.areas[0])
         is_same = (near.boxes == box).all(axis=1) & (near.areas == one.areas[0])
         return near.take(np.flatnonzero(is_same | (is_like & is_marked(near, "reviewed") & ~near.is_class(*kin)))[:1])

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from nephrolens.core.classes import are_nested
 from nephrolens.training.examples import cores
 from nephrolens.training.lessons import PIXELS_ACROSS, Tile
 
@@ -26,7 +27,8 @@ class Marks:
         labels = tile.labels[name]
         inside, away = labels > 0, _distance_from(labels)
         if is_scribbled:
-            others = np.any(list(tile.labels.values()), axis=0)
+            # A stroke in a tuft lies in its glomerulus too, and one in a glomerulus may cross its tuft.
+            others = np.any([own for other, own in tile.labels.items() if not are_nested(name, other)], axis=0)
             kinds = np.select([inside, tile.background | others, away < REACH], [INSIDE, RIMS, DOUBTFUL], BACKGROUND)
         else:
             kinds = np.select([inside, tile.background | (away <= RIM)], [INSIDE, RIMS], BACKGROUND)
