@@ -115,6 +115,11 @@ class Structures:
         """The number of pixels in each object."""
         return self._extents[1]
 
+    @cached_property
+    def diameters(self) -> np.ndarray:
+        """Of discs with the objects' areas, in pixels."""
+        return np.sqrt(4 / np.pi * self.areas)
+
     @property
     def centroids(self) -> np.ndarray:
         """The mean row and column of each object's pixels."""

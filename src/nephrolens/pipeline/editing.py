@@ -105,15 +105,15 @@ class Scene:
         near = self.near(box, *{*self.by_class, *(name for edit in self.edits for name in edit.classes)})
         kin = [name for name in near.classes if are_nested(name, one.classes[0])]
         is_like = masks.overlaps(near, one) > MOSTLY * np.maximum(near.areas, one.areas[0])
-        is_same = (near.boxes == box).all(axis=1) & (near.areas == one.areas[0])
-        return near.take(np.flatnonzero(is_same | (is_like & is_marked(near, "reviewed") & ~near.is_class(*kin)))[:1])
+        is_like &= is_marked(near, "reviewed") & ~near.is_class(*kin)
+        return near.take(np.flatnonzero(_is_same_outline(near, one) | is_like)[:1])
 
     def last_seen(self, one: Structures) -> Structures:
         """An object that has gone, with any edits that were made before it was rejected."""
         near = self._rejected.take(self._rejected.query(one.bounds()))
         is_edited = masks.overlaps(near, one) > MOSTLY * np.minimum(near.areas, one.areas[0])
-        is_same = (near.boxes == one.boxes).all(axis=1) & (near.areas == one.areas[0])
-        return near.take(np.flatnonzero(is_same | (is_edited & near.is_class(*one.classes)))[-1:]) or one
+        is_edited &= near.is_class(*one.classes)
+        return near.take(np.flatnonzero(_is_same_outline(near, one) | is_edited)[-1:]) or one
 
     def resolved(self, objects: Structures) -> tuple[Structures, Structures]:
         """Many objects as they now are, and those that have gone as they last were, each once."""
@@ -151,6 +151,10 @@ def _split(one: Structures, seam: Structures | None = None) -> Structures:
 
 def _each(objects: Structures) -> list[Structures]:
     return [objects.take(np.array([k])) for k in range(len(objects))]
+
+
+def _is_same_outline(objects: Structures, one: Structures) -> np.ndarray:
+    return (objects.boxes == one.bounds()).all(axis=1) & (objects.areas == one.areas[0])
 
 
 def _distinct(objects: Structures) -> Structures:

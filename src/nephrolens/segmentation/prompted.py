@@ -144,7 +144,7 @@ def _by_network_at(slide: Slide, model: Model, name: str, point: np.ndarray) -> 
             break
     found, odds, view = max(looks, key=lambda look: look[1])
     if found and (is_glomerular or view.cuts(found)):
-        across = np.sqrt(4 / np.pi * found.areas[0]) if is_glomerular else 2 * max(found.bounds().shape)
+        across = found.diameters[0] if is_glomerular else 2 * max(found.bounds().shape)
         closer = View.around(slide, closer_mpp(slide, model, name, across), found.bounds(), 1.2 if is_glomerular else 2)
         if (again := seen_at(closer, model, name, found.inner_points[0], _looks_for(name)))[1] > min(odds, 0):
             (found, odds), view = again, closer

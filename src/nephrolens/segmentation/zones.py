@@ -55,7 +55,7 @@ def _spanned(objects: np.ndarray, dense: np.ndarray, reach: float, rim: float) -
 
 def _usual_diameter(glomeruli: Structures, mpp: float) -> float:
     """In pixels. A few that are grazed, or cut by the edge, must not make the cortex seem thin."""
-    diameters = np.sqrt(4 / np.pi * glomeruli.areas)
+    diameters = glomeruli.diameters
     cut = (glomeruli.boxes[:, 2:] - glomeruli.boxes[:, :2]).max(axis=1)
     usual = np.percentile(np.where(glomeruli.touches_border, cut, diameters), 75)
     return max(float(usual), min(GLOMERULUS_DIAMETER_UM.values()) / mpp)

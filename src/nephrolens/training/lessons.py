@@ -61,7 +61,7 @@ def fitting_pixel_size(slides: Sequence[Outlined], classes: Sequence[str]) -> fl
 def _pixel_sizes(objects: Structures, mpp: float) -> np.ndarray:
     """The one that suits each object. A stroke tells its object's size, but must not vanish in pixels of over 1 µm."""
     if not are_scribbles(objects):
-        return np.sqrt(4 / np.pi * objects.areas) * mpp / PIXELS_ACROSS
+        return objects.diameters * mpp / PIXELS_ACROSS
     lengths = np.hypot(*(objects.boxes[:, 2:] - objects.boxes[:, :2]).T).clip(1)
     return np.minimum(lengths * mpp / STROKE_SPAN / PIXELS_ACROSS, (objects.areas / lengths * mpp).clip(1))
 

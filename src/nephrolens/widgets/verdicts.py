@@ -9,6 +9,7 @@ from qtpy.QtCore import QObject
 from nephrolens.cohort.history import History
 from nephrolens.cohort.work import Work
 from nephrolens.core.errors import InputError
+from nephrolens.core.regions import is_marked
 from nephrolens.core.structures import Structures
 from nephrolens.pipeline import editing
 from nephrolens.pipeline.corrections import Edit
@@ -101,7 +102,7 @@ class Verdicts(QObject):
         """All get the mark, unless all have it."""
         selection = self._selection
         chosen = [of(shelf.scene, selection.resolved(shelf, places)[0]) for shelf, places in selection.by_slide()]
-        have_it = all(one.objects.reindex(columns=[column])[column].eq(1).all() for one in chosen)
+        have_it = all(is_marked(one, column).all() for one in chosen)
         self.judge(
             lambda scene, objects: editing.accepted(scene, of(scene, objects), **{column: float(not have_it)}),
             advance=False,

@@ -87,7 +87,7 @@ def _cause_of_doubt(slide: Slide, area: Structures | None, gains: np.ndarray) ->
 
 def diameters_um(slide: Slide, glomeruli: Structures) -> np.ndarray:
     """Of the glomeruli that the image shows whole."""
-    return np.sqrt(4 / np.pi * glomeruli.areas[~glomeruli.touches_border]) * slide.mpp
+    return glomeruli.diameters[~glomeruli.touches_border] * slide.mpp
 
 
 def check_sizes(slide: Slide, glomeruli: Structures, species: str | None) -> None:

@@ -41,7 +41,7 @@ class Closeup:
     """The network's view of one object and what surrounds it."""
 
     def __init__(self, slide: Slide, model: Model, objects: Structures, k: int) -> None:
-        diameter = np.sqrt(4 / np.pi * objects.areas[k]) * slide.mpp
+        diameter = objects.diameters[k] * slide.mpp
         mpp = working_mpp(slide, min(PIXEL_SIZES, key=lambda size: abs(np.log(size * PIXELS_ACROSS / diameter))))
         self.slide, self.working = slide, slide.resampled(mpp, use_pyramid=True)
         self.about = replace(model.description, mpp=mpp)
@@ -126,7 +126,7 @@ def _are_confident(slide: Slide, model: Model, glomeruli: Structures) -> np.ndar
     dwarfs those is none, and would spoil their mean area.
     """
     confidence, lenient = glomeruli.objects["confidence"].to_numpy(), MIN_CONFIDENCE["glomerulus"]
-    widths = np.sqrt(4 / np.pi * glomeruli.areas) * slide.mpp / max(slide.mpp, model.description.coarse_mpp or 0)
+    widths = glomeruli.diameters * slide.mpp / max(slide.mpp, model.description.coarse_mpp or 0)
     usual = np.percentile(widths[confidence >= SURE], 75) if confidence.max() >= SURE else (BLURRED_PX + SHARP_PX) / 2
     is_outsize = (widths > SIZE_TOLERANCE * usual) & (np.sum(confidence >= SURE) >= LEAST_FOR_A_LIMIT)
     return (confidence >= np.interp(widths.clip(usual), (BLURRED_PX, SHARP_PX), (lenient, SURE))) & ~is_outsize
